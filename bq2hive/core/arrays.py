@@ -1,0 +1,51 @@
+"""Taking nested Arrow arrays apart and putting them together again, without touching single values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def null_mask(array: pa.Array) -> pa.Array | None:
+    return array.is_null() if array.null_count else None
+
+
+def list_lengths(array: pa.Array) -> np.ndarray:
+    return np.asarray(pc.list_value_length(array).fill_null(0))
+
+
+def with_elements(lists: pa.Array, elements: pa.Array) -> pa.Array:
+    """`lists` with `elements` in place of `lists.flatten()`."""
+    offsets = np.zeros(len(lists) + 1, np.int32)
+    np.cumsum(list_lengths(lists), out=offsets[1:])
+    return pa.ListArray.from_arrays(offsets, elements, mask=null_mask(lists))
+
+
+def with_fields(structs: pa.Array, fields: Sequence[pa.Array], names: Sequence[str]) -> pa.Array:
+    return pa.StructArray.from_arrays(fields, names, mask=null_mask(structs))
+
+
+def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    if pa.types.is_list(array.type):
+        return with_elements(array, map_leaves(array.flatten(), change))
+    if pa.types.is_struct(array.type):
+        return with_fields(array, [map_leaves(child, change) for child in array.flatten()], array.type.names)
+    return change(array)
+
+
+def nodes(array: pa.Array, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Array]]:
+    """`array` and everything inside it. A list and its elements share one path."""
+    yield path, array
+    if pa.types.is_list(array.type):
+        yield from nodes(array.flatten(), path)
+    elif pa.types.is_struct(array.type):
+        for name, child in zip(array.type.names, array.flatten(), strict=True):
+            yield from nodes(child, (*path, name))
+
+
+def numbers(array: pa.Array) -> np.ndarray:
+    """A date's days or a timestamp's microseconds since 1970, with 0 for NULL."""
+    return np.asarray(array.view(pa.int32() if pa.types.is_date32(array.type) else pa.int64()).fill_null(0))

@@ -1,0 +1,37 @@
+"""Errors that are shown to the user as a cause and a remedy, never as a traceback."""
+
+from __future__ import annotations
+
+
+class Bq2HiveError(Exception):
+    """`reason` is the stable code in JSON output.
+
+    `examples` holds row values. It is printed on the terminal and never stored.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", reason: str = "error", examples: str = "") -> None:
+        super().__init__(cause, remedy, reason, examples)
+        self.cause = cause
+        self.remedy = remedy
+        self.reason = reason
+        self.examples = examples
+
+    def __str__(self) -> str:
+        separator = "\n" if "\n" in self.cause else " "
+        return f"{self.cause}{separator}{self.remedy}".strip()
+
+
+class UsageError(Bq2HiveError):
+    """A bad command line or a bad file: exit status 2."""
+
+
+class Refused(Bq2HiveError):
+    """Going on would change a value, lose a row or replace something that is not ours."""
+
+
+class Failed(Bq2HiveError):
+    """An outside system said no, and trying again would not help."""
+
+
+class Transient(Failed):
+    """A failure that may pass by itself."""

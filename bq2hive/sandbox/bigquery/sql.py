@@ -1,0 +1,193 @@
+"""Evaluates GoogleSQL over the stand-in's tables: SQLGlot translates it and DuckDB runs it."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from bq2hive.core.arrays import map_leaves
+from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.sandbox.bigquery.store import Store, Version
+from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
+from bq2hive.sandbox.webserver import ApiError
+
+_BIGQUERY_TYPES = (
+    (pa.types.is_boolean, "BOOL"),
+    (pa.types.is_integer, "INT64"),
+    (pa.types.is_floating, "FLOAT64"),
+    (pa.types.is_binary, "BYTES"),
+    (pa.types.is_date, "DATE"),
+    (pa.types.is_time, "TIME"),
+    (pa.types.is_string, "STRING"),
+)
+_database = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
+_database.execute("SET GLOBAL TimeZone = 'UTC'")
+
+
+@dataclass
+class Query:
+    """One query, with every table that it names resolved and registered."""
+
+    store: Store
+    project: str
+    bytes_processed: int = 0
+    _inputs: dict[str, pa.Table] = field(default_factory=dict)
+    _known_fields: dict[str, Field] = field(default_factory=dict)
+
+    def run(self, tree: exp.Expr) -> tuple[list[Field], pa.Table]:
+        tree = tree.copy()
+        common = {cte.alias for cte in tree.find_all(exp.CTE)}
+        for table in [table for table in tree.find_all(exp.Table) if table.db or table.name not in common]:
+            alias = f"input_{len(self._inputs)}"
+            self._inputs[alias] = _for_duckdb(self._rows(table))
+            table.replace(exp.to_table(alias).as_(table.alias or table.name, quoted=True))
+        computed = {item.alias_or_name for item in tree.find_all(exp.Alias) if not isinstance(item.this, exp.Column)}
+        result = _evaluate(tree, self._inputs)
+        if not any(item.alias_or_name == PARTITION_TIME for item in tree.find_all(exp.Alias)):
+            result = result.select([name for name in result.column_names if name != PARTITION_TIME])
+        fields = [
+            (None if column.name in computed else self._known_fields.get(column.name)) or _infer(column)
+            for column in result.schema
+        ]
+        columns = [_from_duckdb(column, values) for column, values in zip(fields, result.columns, strict=True)]
+        return fields, pa.Table.from_arrays(columns, schema=pa.schema(map(arrow_field, fields)))
+
+    def _rows(self, table: exp.Table) -> pa.Table:
+        parts = ".".join(part.name for part in table.parts).split(".")
+        if parts[-2:] == ["INFORMATION_SCHEMA", "PARTITIONS"]:
+            return _partitions_view(self.store.tables(*[self.project, *parts[:-2]][-2:]))
+        if len(parts) < 2:
+            raise ApiError(400, f'Table "{table.name}" must be qualified with a dataset.', "invalidQuery")
+        as_of = table.args.get("version")
+        at_ms = _milliseconds(as_of.expression) if as_of else None
+        version = self.store.get(TableName(*[self.project, *parts][-3:]), at_ms)
+        if as_of and version.table.kind != "TABLE":
+            raise ApiError(400, f"FOR SYSTEM_TIME AS OF is not supported for {version.name}.", "invalidQuery")
+        select = table.parent_select
+        require_partition_filter(version.table, select.args.get("where") if select else None)
+        if not version.has_rows:
+            inner = Query(self.store, version.name.project)
+            fields, rows = inner.run(parse(version.table.view_sql))
+            self.bytes_processed += inner.bytes_processed
+        else:
+            fields, rows = list(version.table.fields), version.rows()
+            self.bytes_processed += rows.nbytes
+        self._known_fields |= {column.name: column for column in fields}
+        return rows
+
+
+def parse(sql: str) -> exp.Expr:
+    with _as_invalid_query():
+        return sqlglot.parse_one(sql, dialect="bigquery")
+
+
+def restrict(table: SourceTable, rows: pa.Table, restriction: str) -> pa.Table:
+    """The rows that pass a read session's row_restriction."""
+    condition = parse(restriction) if restriction else None
+    require_partition_filter(table, condition)
+    if condition is None:
+        return rows
+    if condition.find(exp.AggFunc, exp.Select):
+        raise ApiError(400, "A row restriction cannot hold an aggregate or a subquery.")
+    named = {part.name.lower() for part in condition.find_all(exp.Identifier)}
+    needed = _for_duckdb(rows.select([name for name in rows.column_names if name.lower() in named]))
+    needed = needed.append_column("stand_in_row", pa.array(np.arange(len(rows))))
+    query = exp.select("stand_in_row").from_("input").where(condition).order_by("stand_in_row")
+    return rows.take(_evaluate(query, {"input": needed})[0])
+
+
+def require_partition_filter(table: SourceTable, condition: exp.Expr | None) -> None:
+    if table.requires_filter and table.partitioning:
+        column = table.partitioning.column
+        if not condition or all(found.name.lower() != column.lower() for found in condition.find_all(exp.Column)):
+            message = f"Cannot query over table '{table.name}' without a filter over column(s) '{column}'"
+            raise ApiError(400, f"{message} that can be used for partition elimination", "invalidQuery")
+
+
+@contextmanager
+def _as_invalid_query() -> Iterator[None]:
+    try:
+        yield
+    except (sqlglot.errors.SqlglotError, duckdb.Error) as error:
+        raise ApiError(400, str(error).splitlines()[0], "invalidQuery") from error
+
+
+def _evaluate(tree: exp.Expr, inputs: dict[str, pa.Table]) -> pa.Table:
+    with _as_invalid_query(), _database.cursor() as cursor:
+        for name, rows in inputs.items():
+            cursor.register(name, rows)
+        return pa.table(cursor.sql(tree.sql(dialect="duckdb")))
+
+
+def _milliseconds(moment: exp.Expr) -> int:
+    value: datetime = _evaluate(exp.select(moment), {})[0][0].as_py()
+    return round(value.timestamp() * 1000)
+
+
+def _partitions_view(versions: Sequence[Version]) -> pa.Table:
+    kinds = {"table_name": pa.string(), "partition_id": pa.string(), "total_rows": pa.int64()}
+    kinds |= {"total_logical_bytes": pa.int64(), "last_modified_time": pa.timestamp("ms", "UTC")}
+    rows = [
+        dict(zip(kinds, (version.name.table, key or None, part["rows"], part["bytes"], part["modified"]), strict=True))
+        for version in versions
+        for key, part in version.resource["sandbox"]["partitions"].items()
+    ]
+    return pa.Table.from_pylist(rows, pa.schema(kinds))
+
+
+def _for_duckdb(rows: pa.Table) -> pa.Table:
+    """DuckDB has no 256-bit decimal, so BIGNUMERIC goes through it as text."""
+
+    def narrow(values: pa.Array) -> pa.Array:
+        if not pa.types.is_decimal256(values.type):
+            return values
+        if values.type.precision <= 38:
+            return values.cast(pa.decimal128(values.type.precision, values.type.scale))
+        return pa.array([None if value is None else plain_decimal(value) for value in values.to_pylist()], pa.string())
+
+    columns = [map_leaves(c.combine_chunks(), narrow) if "decimal256" in str(c.type) else c for c in rows.columns]
+    return pa.table(columns, names=rows.column_names)
+
+
+def _from_duckdb(column: Field, values: pa.ChunkedArray) -> Any:
+    wanted = arrow_field(column).type
+    if "decimal256(76" not in str(wanted):
+        return values.cast(wanted)
+
+    def unparsed(item: Field) -> Field:
+        return replace(item, type="STRING" if item.type == "JSON" else item.type, fields=tuple(map(unparsed, item.fields)))
+
+    as_json = map_leaves(values.combine_chunks(), _as_json_value).to_pylist()
+    return table_from_json([unparsed(column)], [{column.name: value} for value in as_json])[0].cast(wanted)
+
+
+def _as_json_value(values: pa.Array) -> pa.Array:
+    if pa.types.is_binary(values.type):
+        return pa.array([None if v is None else base64.b64encode(v).decode() for v in values.to_pylist()], pa.string())
+    return values.cast(pa.string()) if pa.types.is_temporal(values.type) else values
+
+
+def _infer(column: pa.Field) -> Field:
+    kind = column.type
+    if pa.types.is_list(kind):
+        return replace(_infer(pa.field(column.name, kind.value_type)), repeated=True)
+    if pa.types.is_struct(kind):
+        return Field(column.name, "STRUCT", fields=tuple(map(_infer, kind)))
+    if pa.types.is_timestamp(kind):
+        return Field(column.name, "TIMESTAMP" if kind.tz else "DATETIME")
+    if pa.types.is_decimal(kind) and (kind.precision, kind.scale) == (38, 0):
+        return Field(column.name, "INT64")  # DuckDB's sum of integers
+    if pa.types.is_decimal(kind):
+        fits = kind.scale <= 9 and kind.precision - kind.scale <= 29
+        return Field.from_api({"name": column.name, "type": "NUMERIC" if fits else "BIGNUMERIC"})
+    return Field(column.name, next(name for matches, name in _BIGQUERY_TYPES if matches(kind)))

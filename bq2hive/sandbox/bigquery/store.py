@@ -1,0 +1,149 @@
+"""The stand-in's tables on disk. Every load is a new version, which gives it time travel."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq2hive.core.schema import SourceTable, TableName
+from bq2hive.sandbox.webserver import ApiError
+
+_ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True)
+class Version:
+    """`resource` is the Table resource. Its `sandbox` entry holds what the real API does not show there."""
+
+    name: TableName
+    path: Path
+
+    @cached_property
+    def resource(self) -> dict[str, Any]:
+        return dict(json.loads(self.path.read_text()))
+
+    @cached_property
+    def table(self) -> SourceTable:
+        return SourceTable.from_api(self.name, self.resource)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.path.with_suffix(".arrow").exists()
+
+    def rows(self) -> pa.Table:
+        """All rows, as a query sees them. Those in the streaming buffer come last."""
+        return pa.ipc.open_file(pa.memory_map(str(self.path.with_suffix(".arrow")))).read_all()
+
+
+_version = lru_cache(maxsize=4096)(Version)
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self._root = root / "bigquery"
+
+    def tables(self, project: str, dataset: str) -> list[Version]:
+        folder = self._root / project / dataset
+        if not folder.is_dir():
+            raise ApiError(404, f"Not found: Dataset {project}:{dataset}")
+        names = sorted({path.parent.name for path in folder.glob("*/*.json")})
+        return [self.get(TableName(project, dataset, name)) for name in names]
+
+    def get(self, name: TableName, at_ms: int | None = None) -> Version:
+        if at_ms is not None and at_ms > now_ms():
+            raise ApiError(400, f"Invalid snapshot time {at_ms} for table {name}. Cannot read in the future.")
+        paths = sorted(self._root.joinpath(*name).glob("*.json"))
+        if not paths:
+            raise ApiError(404, f"Not found: Table {name.project}:{name.dataset}.{name.table}")
+        paths = [path for path in paths if at_ms is None or int(path.stem) <= at_ms]
+        if not paths:
+            raise ApiError(400, f"Invalid snapshot time {at_ms} for table {name}. Cannot read before its creation.")
+        return _version(name, paths[-1])
+
+    def delete(self, name: TableName) -> None:
+        shutil.rmtree(self.get(name).path.parent)
+
+    def put(self, name: TableName, resource: dict[str, Any], rows: pa.Table | None) -> Version:
+        """Replaces a table. Partitions whose rows are the same keep their modification time."""
+        folder = self._root.joinpath(*name)
+        folder.mkdir(parents=True, exist_ok=True)
+        before = self.get(name).resource if any(folder.glob("*.json")) else {}
+        table = SourceTable.from_api(name, resource)
+        buffered = int(resource.get("streamingBuffer", {}).get("estimatedRows", 0))
+        counted = rows.slice(0, max(0, len(rows) - buffered)) if rows is not None and table.stored else pa.table({})
+        partitions = dict(_partitions(table, counted))
+        if rows is not None:
+            with pa.ipc.new_file(folder / "incoming", rows.schema) as writer:
+                writer.write_table(rows, max_chunksize=65_536)
+        time.sleep(0.001)  # so that no two versions, and no earlier snapshot, share this millisecond
+        now = now_ms()
+        for key, partition in partitions.items():
+            old = before.get("sandbox", {}).get("partitions", {}).get(key, {})
+            partition["modified"] = old["modified"] if old.get("digest") == partition["digest"] else now
+        stored = {"type": "TABLE", "location": "US"} | resource
+        stored |= {
+            "kind": "bigquery#table",
+            "id": f"{name.project}:{name.dataset}.{name.table}",
+            "tableReference": {"projectId": name.project, "datasetId": name.dataset, "tableId": name.table},
+            "numRows": str(len(counted)),
+            "numBytes": str(counted.nbytes),
+            "creationTime": before.get("creationTime", str(now)),
+            "sandbox": resource.get("sandbox", {}) | {"partitions": partitions},
+        }
+        same = before and stored | {"lastModifiedTime": before["lastModifiedTime"]} == before
+        stored["lastModifiedTime"] = before["lastModifiedTime"] if same else str(now)
+        path = folder / f"{now:015}.json"
+        if rows is not None:
+            (folder / "incoming").rename(path.with_suffix(".arrow"))
+        (folder / "incoming").write_text(json.dumps(stored))
+        (folder / "incoming").rename(path)
+        return _version(name, path)
+
+
+def _partitions(table: SourceTable, rows: pa.Table) -> Iterable[tuple[str, dict[str, Any]]]:
+    if not len(rows):
+        return
+    groups = [("", rows)]
+    if table.partitioning:
+        numbered = pa.table({"id": _partition_ids(table, rows), "row": np.arange(len(rows))})
+        grouped = numbered.group_by("id", use_threads=False).aggregate([("row", "list")])
+        ordered = rows.take(pc.list_flatten(grouped["row_list"]))
+        sizes = pc.list_value_length(grouped["row_list"]).to_numpy()
+        spans = zip(grouped["id"].to_pylist(), np.cumsum(sizes), sizes, strict=True)
+        groups = [(key, ordered.slice(end - size, size)) for key, end, size in spans]
+    for key, part in groups:
+        digest = hashlib.sha256()
+        for batch in part.to_batches(max_chunksize=65_536):
+            # Taking every row drops whatever of its neighbours a slice still holds.
+            digest.update(batch.take(np.arange(len(batch))).serialize())
+        yield key, {"rows": len(part), "bytes": part.nbytes, "digest": digest.hexdigest()[:16]}
+
+
+def _partition_ids(table: SourceTable, rows: pa.Table) -> pa.Array:
+    by = table.partitioning
+    assert by
+    values = rows[next(name for name in rows.column_names if name.lower() == by.column.lower())].combine_chunks()
+    if by.unit == "range":
+        starts = [
+            str(n - (n - by.start) % by.interval) if n is not None and by.start <= n < by.end else "__UNPARTITIONED__"
+            for n in values.to_pylist()
+        ]
+        return pc.if_else(values.is_null(), "__NULL__", pa.array(starts))
+    moments = values.cast(pa.timestamp("us"))
+    in_range = pc.and_(pc.greater_equal(pc.year(moments), 1960), pc.less(pc.year(moments), 2160))
+    return pc.if_else(in_range, pc.strftime(moments, _ID_FORMATS[by.unit]), "__UNPARTITIONED__").fill_null("__NULL__")

@@ -1,0 +1,124 @@
+"""A one-node HDFS, and the `hadoop` and `hdfs` commands of the sandbox's master."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from bq2hive.core.errors import UsageError
+from bq2hive.sandbox import toolchain
+from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
+
+# Short-lived JVMs on a small machine start sooner without the optimising compiler.
+QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true")
+_LOG4J = """log4j.rootLogger=WARN,console
+log4j.appender.console=org.apache.log4j.ConsoleAppender
+log4j.appender.console.target=System.err
+log4j.appender.console.layout=org.apache.log4j.PatternLayout
+log4j.appender.console.layout.ConversionPattern=%d %p %c{1}: %m%n
+log4j.logger.org.apache.hadoop.util.NativeCodeLoader=ERROR
+"""
+
+
+def write_configuration(path: Path, settings: Mapping[str, object]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    properties = "".join(
+        f"<property><name>{name}</name><value>{escape(str(value))}</value></property>\n"
+        for name, value in settings.items()
+    )
+    path.write_text(f"<configuration>\n{properties}</configuration>\n")
+
+
+def spark_home() -> Path:
+    spec = find_spec("pyspark")
+    if spec is None or spec.origin is None:
+        raise UsageError("The sandbox needs pyspark.", 'Install the extra: pip install ".[sandbox]"')
+    return Path(spec.origin).parent
+
+
+def install_local_commands(root: Path) -> None:
+    """`hadoop fs` on the local file system, from the jars in the pyspark wheel."""
+    write_configuration(root / "hadoop" / "core-site.xml", {})
+    jars = spark_home() / "jars"
+    wanted = ("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-logging-*", "log4j-*")
+    _install_commands(root, [str(jar) for pattern in wanted for jar in jars.glob(pattern)])
+
+
+def start_hdfs(root: Path, gcs_url: str) -> tuple[str, list[Server]]:
+    """Returns the file system's URI and its servers."""
+    conf, port, data_port = root / "hadoop", free_port(), free_port()
+    uri = f"hdfs://{LOOPBACK}:{port}"
+    write_configuration(
+        conf / "core-site.xml",
+        {
+            "fs.defaultFS": uri,
+            "hadoop.tmp.dir": conf / "tmp",
+            "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
+            "fs.gs.auth.type": "UNAUTHENTICATED",
+            "fs.gs.project.id": "sandbox",
+            "fs.gs.storage.root.url": f"{gcs_url}/",
+            "fs.gs.storage.service.path": "storage/v1/",
+        },
+    )
+    write_configuration(
+        conf / "hdfs-site.xml",
+        {
+            "dfs.replication": 1,
+            "dfs.namenode.name.dir": (conf / "name").as_uri(),
+            "dfs.datanode.data.dir": (conf / "data").as_uri(),
+            "dfs.namenode.http-address": f"{LOOPBACK}:0",
+            "dfs.datanode.address": f"{LOOPBACK}:{data_port}",
+            "dfs.datanode.http.address": f"{LOOPBACK}:0",
+            "dfs.datanode.ipc.address": f"{LOOPBACK}:0",
+            "dfs.datanode.hostname": LOOPBACK,
+            "dfs.namenode.safemode.extension": 0,
+        },
+    )
+    write_configuration(
+        conf / "mapred-site.xml",
+        {
+            "mapreduce.framework.name": "local",
+            "mapreduce.jobtracker.staging.root.dir": conf / "staging",
+            "mapreduce.local.map.tasks.maximum": 4,
+            "mapreduce.client.completion.pollinterval": 50,
+            "mapreduce.client.progressmonitor.pollinterval": 50,
+        },
+    )
+    for name in ("hdfs", "datanode", "static"):
+        (conf / "webapps" / name).mkdir(parents=True, exist_ok=True)
+    jars = toolchain.jars("hadoop", toolchain.HADOOP_JARS)
+    java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR))])
+    name_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
+    data_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
+    toolchain.call([*name_node, "-format", "-force"])
+    return uri, [start(root, "namenode", port, name_node), start(root, "datanode", data_port, data_node)]
+
+
+def _install_commands(root: Path, class_path: list[str]) -> list[str]:
+    conf = root / "hadoop"
+    (conf / "log4j.properties").write_text(_LOG4J)
+    java = [
+        toolchain.program("java", "the sandbox"),
+        *QUICK_JVM,
+        "--add-opens=java.base/java.lang=ALL-UNNAMED",
+        "-cp",
+        os.pathsep.join([str(conf), *class_path]),
+    ]
+    script = f"""#!/bin/sh
+case "$1" in
+  fs|dfs) main=org.apache.hadoop.fs.FsShell ;;
+  distcp) main=org.apache.hadoop.tools.DistCp ;;
+  dfsadmin) main=org.apache.hadoop.hdfs.tools.DFSAdmin ;;
+  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin" >&2; exit 1 ;;
+esac
+shift
+exec {shlex.join(java)} -Xmx1g "$main" "$@"
+"""
+    for name in ("hadoop", "hdfs"):
+        (root / "bin" / name).write_text(script)
+        (root / "bin" / name).chmod(0o755)
+    return java

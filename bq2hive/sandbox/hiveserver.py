@@ -1,0 +1,108 @@
+"""HiveServer2: Apache's on HDFS, or Spark's Thrift Server on the local disk.
+
+No setting here affects how Apache Hive reads a file, so what the tests see is what a user's Hive does.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from bq2hive.sandbox import toolchain
+from bq2hive.sandbox.hadoop import QUICK_JVM, spark_home, write_configuration
+from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
+
+_LOG4J2 = """rootLogger.level=warn
+rootLogger.appenderRef.console.ref=console
+appender.console.type=Console
+appender.console.name=console
+appender.console.layout.type=PatternLayout
+appender.console.layout.pattern=%d %p %c{1}: %m%n
+"""
+
+
+def start_apache_hive(root: Path, version: str, timezone: str, file_system: str) -> Server:
+    home, port = root / "hive", free_port()
+    settings = _common_settings(home, port) | {
+        "fs.defaultFS": file_system,
+        "hadoop.tmp.dir": home / "tmp",
+        "hadoop.bin.path": root / "bin" / "hadoop",
+        "hive.metastore.warehouse.dir": f"{file_system}/user/hive/warehouse",
+        "hive.exec.scratchdir": "/tmp/hive",
+        "dfs.replication": 1,
+        "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 5,
+        "dfs.client.block.write.locateFollowingBlock.retries": 12,
+        "datanucleus.schema.autoCreateAll": "true",
+        "hive.metastore.schema.verification": "false",
+        "mapreduce.framework.name": "local",
+        "mapreduce.jobtracker.staging.root.dir": home / "staging",
+        "hive.execution.engine": "mr",
+        "hive.exec.submitviachild": "false",
+        "hive.exec.submit.local.task.via.child": "false",
+        "hive.auto.convert.join": "false",
+        "hive.async.log.enabled": "false",
+        "hive.server2.webui.port": 0,
+        "hive.notification.event.poll.interval": "0s",
+        "hive.metastore.event.db.notification.api.auth": "false",
+        "hive.scheduled.queries.executor.enabled": "false",
+        "hive.server2.materializedviews.registry.impl": "DUMMY",
+        "hive.exec.counters.pull.interval": 50,
+    }
+    write_configuration(home / "hive-site.xml", settings)
+    jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.java8()
+    class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
+    launcher = Path(__file__).with_name("LoopbackHiveServer.java")
+    toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, launcher])
+    command = [java_bin / "java", "-Xmx3g", *_jvm_options(home, timezone), "-cp", class_path, launcher.stem]
+    return start(root, "hive", port, command)
+
+
+def start_spark_thrift_server(root: Path, timezone: str) -> Server:
+    home, port = root / "hive", free_port()
+    write_configuration(home / "hive-site.xml", _common_settings(home, port) | {"hive.exec.scratchdir": home / "tmp"})
+    (home / "java-opts").write_text("\n".join(f'"{option}"' for option in _jvm_options(home, timezone)))
+    settings = {
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.driver.memory": "2g",
+        "spark.ui.enabled": "false",
+        "spark.local.dir": home / "local",
+        "spark.sql.warehouse.dir": home / "warehouse",
+        "spark.sql.shuffle.partitions": 2,
+        # Unlike Hive, Spark prints a timestamp in the session's zone and refuses old dates until told their calendar.
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.datetime.java8API.enabled": "true",
+        "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+        "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
+    }
+    command: list[str | Path] = [spark_home() / "bin" / "spark-submit", "--master", "local[*]"]
+    command += [f"--conf={name}={value}" for name, value in settings.items()]
+    command += ["--class", "org.apache.spark.sql.hive.thriftserver.HiveThriftServer2", "spark-internal"]
+    env = {"SPARK_HOME": str(spark_home()), "SPARK_CONF_DIR": str(home), "SPARK_LOCAL_IP": LOOPBACK}
+    return start(root, "hive", port, command, PYSPARK_PYTHON=sys.executable, **env)
+
+
+def _common_settings(home: Path, port: int) -> dict[str, object]:
+    return {
+        "javax.jdo.option.ConnectionURL": f"jdbc:derby:{home}/metastore;create=true",
+        "hive.server2.thrift.port": port,
+        "hive.server2.thrift.bind.host": LOOPBACK,
+        "hive.server2.enable.doAs": "false",
+        "hive.exec.local.scratchdir": home / "scratch",
+        "hive.downloaded.resources.dir": home / "resources",
+        "hive.querylog.location": home / "queries",
+        "hive.server2.logging.operation.enabled": "false",
+    }
+
+
+def _jvm_options(home: Path, timezone: str) -> list[str]:
+    (home / "log4j2.properties").write_text(_LOG4J2)
+    return [
+        *QUICK_JVM,
+        "-XX:ReservedCodeCacheSize=256m",
+        f"-Duser.timezone={timezone}",
+        "-Dfile.encoding=UTF-8",
+        "-Dderby.system.durability=test",
+        f"-Dlog4j.configurationFile={home / 'log4j2.properties'}",
+    ]

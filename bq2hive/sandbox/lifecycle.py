@@ -1,0 +1,155 @@
+"""Brings a whole sandbox up in a folder, and down again."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import shutil
+import sys
+import zoneinfo
+from pathlib import Path
+from typing import Any
+
+import trustme
+from ruamel.yaml import YAML
+
+from bq2hive.core.errors import UsageError
+from bq2hive.sandbox import hadoop, hiveserver, processes, sshd, toolchain
+from bq2hive.sandbox.gcs import BUCKET
+from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start, write_launcher
+
+PROJECT = "sandbox"
+_MARKER = "sandbox.json"
+_REBUILT = ("bin", "gcs", "hadoop", "hive", "logs", "master", "pids", "ssh", "tls", "warehouse", ".bq2hive")
+
+
+def up(root: Path, hive: str = "spark", timezone: str = "UTC") -> Path:
+    """Starts every server and returns the site file. Only BigQuery's tables survive from an earlier start."""
+    root = root.resolve()
+    _prepare(root, hive, timezone)
+    try:
+        site = _start_servers(root, hive, timezone)
+    except BaseException:
+        processes.stop_all(root)
+        raise
+    with (root / "site.yaml").open("w") as file:
+        YAML().dump(site, file)
+    return root / "site.yaml"
+
+
+def down(root: Path) -> None:
+    processes.stop_all(existing(root))
+
+
+def existing(root: Path) -> Path:
+    if not (root / _MARKER).exists():
+        raise UsageError(f"{root} is not a sandbox.", f"Start one with: bq2hive sandbox up {root}")
+    return root.resolve()
+
+
+def _prepare(root: Path, hive: str, timezone: str) -> None:
+    if timezone not in zoneinfo.available_timezones():
+        raise UsageError(f"{timezone} is not a time zone.", "Use a name such as America/Los_Angeles.")
+    if processes.running(root):
+        raise UsageError(f"The sandbox in {root} is already up.", f"Stop it with: bq2hive sandbox down {root}")
+    if not (root / _MARKER).exists() and (taken := [n for n in (*_REBUILT, "site.yaml") if (root / n).exists()]):
+        raise UsageError(f"{root} holds {taken[0]}, which the sandbox would overwrite.", "Name a new folder.")
+    for name in _REBUILT:
+        shutil.rmtree(root / name, ignore_errors=True)
+        (root / name).mkdir(parents=True)
+    (root / _MARKER).write_text(json.dumps({"hive": hive, "timezone": timezone}))
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(root / "tls" / "ca.pem")
+    authority.issue_cert("localhost", LOOPBACK).private_key_and_cert_chain_pem.write_to_path(root / "tls/server.pem")
+    (root / "tls" / "token").write_text(f"sandbox-{secrets.token_hex(16)}")
+    (root / "tls").chmod(0o700)
+
+
+def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
+    rest_port, grpc_port, gcs_port, ssh_port = (free_port() for _ in range(4))
+    sshd.write_keys(root / "ssh", ssh_port)
+    servers = [_python(root, "bigquery", rest_port, grpc_port), _python(root, "sshd", ssh_port)]
+    if hive == "spark":
+        warehouse = f"file://{root}/warehouse"
+        hadoop.install_local_commands(root)
+        servers += [_python(root, "gcs", gcs_port), hiveserver.start_spark_thrift_server(root, timezone)]
+    else:
+        plain_port = free_port()
+        servers.append(_fake_gcs_server(root, gcs_port, plain_port))
+        file_system, hdfs = hadoop.start_hdfs(root, f"http://{LOOPBACK}:{plain_port}")
+        for server in hdfs:
+            server.wait_until_listening()
+        warehouse = f"{file_system}/data/bigquery"
+        servers.append(hiveserver.start_apache_hive(root, hive, timezone, file_system))
+    _install_google_commands(root, gcs_port)
+    for server in servers:
+        server.wait_until_listening()
+    return {
+        "bigquery": {"project": PROJECT},
+        "google": {
+            "access_token_file": "tls/token",
+            "ca_file": "tls/ca.pem",
+            "bigquery_endpoint": f"https://localhost:{rest_port}",
+            "read_api_endpoint": f"localhost:{grpc_port}",
+            "storage_endpoint": f"https://localhost:{gcs_port}",
+        },
+        "staging": f"gs://{BUCKET}/bq2hive",
+        "ssh": {
+            "host": LOOPBACK,
+            "port": ssh_port,
+            "user": "etl",
+            "key_file": "ssh/user_key",
+            "known_hosts": "ssh/known_hosts",
+        },
+        "transfer": "gsutil" if hive == "spark" else "distcp",
+        "warehouse": warehouse,
+        "hive": {"host": LOOPBACK, "port": servers[-1].port},
+    }
+
+
+def _python(root: Path, module: str, *ports: int) -> Server:
+    command = [sys.executable, "-m", f"bq2hive.sandbox.{module}", str(root), *map(str, ports)]
+    return start(root, module, ports[0], command)
+
+
+def _fake_gcs_server(root: Path, tls_port: int, plain_port: int) -> Server:
+    (root / "gcs" / "seed" / BUCKET).mkdir(parents=True)
+    options = {
+        "scheme": "both",
+        "host": LOOPBACK,
+        "port": tls_port,
+        "port-http": plain_port,
+        "backend": "memory",
+        "data": root / "gcs" / "seed",
+        "external-url": f"https://localhost:{tls_port}",
+        "public-host": f"localhost:{tls_port}",
+        "cert-location": root / "tls" / "server.pem",
+        "private-key-location": root / "tls" / "server.pem",
+        "log-level": "error",
+    }
+    return start(root, "gcs", tls_port, [toolchain.fake_gcs_server(), *(f"-{k}={v}" for k, v in options.items())])
+
+
+def _install_google_commands(root: Path, port: int) -> None:
+    """The master's gsutil and gcloud reach the stand-in and nothing else."""
+    ca_file, boto = root / "tls" / "ca.pem", root / "master" / "boto"
+    boto.write_text(
+        f"[Credentials]\ngs_json_host = localhost\ngs_json_port = {port}\ngs_host = localhost\ngs_port = {port}\n"
+        f"[Boto]\nca_certificates_file = {ca_file}\n"
+        "[GSUtil]\nsoftware_update_check_period = 0\ncheck_hashes = if_fast_else_skip\n"
+    )
+    write_launcher(root / "bin" / "gsutil", [toolchain.gsutil()], BOTO_CONFIG=str(boto), NO_GCE_CHECK="true")
+    if gcloud := shutil.which("gcloud"):
+        write_launcher(
+            root / "bin" / "gcloud",
+            [gcloud],
+            CLOUDSDK_CONFIG=str(root / "master" / "gcloud"),
+            CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE=f"https://localhost:{port}/storage/v1/",
+            CLOUDSDK_AUTH_DISABLE_CREDENTIALS="true",
+            CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
+            CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE=str(ca_file),
+            CLOUDSDK_CORE_DISABLE_USAGE_REPORTING="true",
+            CLOUDSDK_CORE_PROJECT=PROJECT,
+            CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK="true",
+            NO_GCE_CHECK="true",
+        )

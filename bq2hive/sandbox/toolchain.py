@@ -1,0 +1,163 @@
+"""Fetches the programs that the sandbox runs, once, into a cache folder."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bq2hive.core.errors import UsageError
+
+GSUTIL = "gsutil==5.38"
+FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
+
+
+@dataclass(frozen=True)
+class JarSet:
+    """Maven artifacts (group:name:version) and the jars to delete afterwards."""
+
+    artifacts: tuple[str, ...]
+    drop: tuple[str, ...] = ()
+
+
+def _hadoop(version: str, *extra: str) -> tuple[str, ...]:
+    clients = ("mapreduce-client-core", "mapreduce-client-common", "mapreduce-client-jobclient")
+    names = ("common", "hdfs-client", *clients, *extra)
+    return tuple(f"org.apache.hadoop:hadoop-{name}:{version}" for name in names)
+
+
+def _hive(version: str, *extra: str) -> tuple[str, ...]:
+    return tuple(f"org.apache.hive:hive-{name}:{version}" for name in ("service", "exec", *extra))
+
+
+_RIVAL_LOGGERS = ("slf4j-log4j12-*", "slf4j-reload4j-*", "logback-*")
+_TEZ = tuple(f"org.apache.tez:tez-{name}:0.10.4" for name in ("dag", "mapreduce", "runtime-library"))
+HIVE_JARS = {
+    "2.3": JarSet(_hadoop("2.10.2") + _hive("2.3.10"), _RIVAL_LOGGERS),
+    "3.1": JarSet(_hadoop("3.1.0") + _hive("3.1.3"), (*_RIVAL_LOGGERS, "hadoop-hdfs-2.*")),
+    "4.0": JarSet(
+        _hadoop("3.3.6", "hdfs") + _hive("4.0.1", "standalone-metastore-server") + _TEZ,
+        (*_RIVAL_LOGGERS, "hadoop-client-api-*"),
+    ),
+}
+HADOOP_JARS = JarSet(("com.fasterxml.jackson.core:jackson-core:2.12.7", *_hadoop("3.4.1", "hdfs", "distcp")))
+GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:3.1.22:jar:shaded"
+BIGQUERY_CONNECTOR = "com.google.cloud.spark:spark-3.5-bigquery:0.42.1"
+_EXCLUDED = (
+    "org.pentaho:*",
+    "org.apache.hbase:*",
+    "org.apache.spark:*",
+    "org.apache.slider:*",
+    "org.apache.twill:*",
+    "co.cask.tephra:*",
+    "org.pac4j:*",
+    "*:javax.el",
+    "*:jdk.tools",
+    "*:hive-llap-server",
+)
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "bq2hive"
+    return Path(os.environ.get("BQ2HIVE_CACHE", default))
+
+
+def program(name: str, needed_for: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise UsageError(f"`{name}` is not on the PATH, and {needed_for} needs it.", f"Install {name}.")
+
+
+def cached(name: str, build: Callable[[Path], None]) -> Path:
+    """The cache's folder `name`, built by the first caller while the others wait."""
+    folder = cache_folder() / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".complete").exists():
+            print(f"Fetching {name} into {folder.parent} (first use only)", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
+            (folder / ".complete").touch()
+    return folder
+
+
+def call(command: Sequence[str | Path], **env: str) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    if done.returncode:
+        tail = "\n".join((done.stdout + done.stderr).splitlines()[-15:])
+        raise UsageError(f"{Path(command[0]).name} failed while the sandbox was set up:\n{tail}")
+
+
+def _dependency(coordinates: str) -> str:
+    parts = zip(("groupId", "artifactId", "version"), coordinates.split(":"), strict=True)
+    exclusions = "".join(
+        "<exclusion><groupId>{}</groupId><artifactId>{}</artifactId></exclusion>".format(*item.split(":"))
+        for item in _EXCLUDED
+    )
+    tags = "".join(f"<{tag}>{value}</{tag}>" for tag, value in parts)
+    return f"<dependency>{tags}<exclusions>{exclusions}</exclusions></dependency>"
+
+
+def jars(name: str, wanted: JarSet) -> Path:
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        pom = folder / "pom.xml"
+        pom.write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>sandbox</groupId>"
+            "<artifactId>jars</artifactId><version>1</version><dependencies>"
+            f"{''.join(map(_dependency, wanted.artifacts))}</dependencies></project>"
+        )
+        maven = program("mvn", "a sandbox with Apache Hive")
+        options = (f"-DoutputDirectory={folder}", "-DincludeScope=runtime")
+        call([maven, "-q", "-B", "-f", pom, "dependency:copy-dependencies", *options])
+        for pattern in wanted.drop:
+            for jar in folder.glob(pattern):
+                jar.unlink()
+
+    return cached(f"{name}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:8]}", build)
+
+
+def shaded_jar(coordinates: str) -> Path:
+    """A jar that holds all of its dependencies."""
+
+    def build(folder: Path) -> None:
+        maven = program("mvn", "fetching Google's connectors")
+        call([maven, "-q", "-B", "dependency:copy", f"-Dartifact={coordinates}", f"-DoutputDirectory={folder}"])
+
+    return next(cached("-".join(coordinates.split(":")[1:3]), build).glob("*.jar"))
+
+
+def java8() -> Path:
+    """The bin folder of a JDK 8, which is what Apache Hive up to 4.0 runs on."""
+    if home := os.environ.get("BQ2HIVE_JAVA8_HOME"):
+        return Path(home) / "bin"
+
+    def build(folder: Path) -> None:
+        mamba = program("micromamba", "fetching Java 8 (unless BQ2HIVE_JAVA8_HOME is set)")
+        call([mamba, "create", "-q", "-y", "-p", folder, "-c", "conda-forge", "openjdk=8"])
+
+    return cached("java8", build) / "bin"
+
+
+def gsutil() -> Path:
+    """gsutil pins an old google-auth, so it gets an environment of its own."""
+
+    def build(folder: Path) -> None:
+        call([sys.executable, "-m", "venv", folder])
+        call([folder / "bin/pip", "install", "-q", GSUTIL])
+
+    return cached("gsutil", build) / "bin/gsutil"
+
+
+def fake_gcs_server() -> Path:
+    def build(folder: Path) -> None:
+        call([program("go", "a sandbox with Apache Hive"), "install", FAKE_GCS_SERVER], GOBIN=str(folder))
+
+    return cached("fake-gcs-server", build) / "fake-gcs-server"
