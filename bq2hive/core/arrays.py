@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -36,16 +36,6 @@ def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Ar
     return change(array)
 
 
-def nodes(array: pa.Array, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.Array]]:
-    """`array` and everything inside it. A list and its elements share one path."""
-    yield path, array
-    if pa.types.is_list(array.type):
-        yield from nodes(array.flatten(), path)
-    elif pa.types.is_struct(array.type):
-        for name, child in zip(array.type.names, array.flatten(), strict=True):
-            yield from nodes(child, (*path, name))
-
-
 def numbers(array: pa.Array) -> np.ndarray:
-    """A date's days or a timestamp's microseconds since 1970, with 0 for NULL."""
+    """A date's days, a timestamp's microseconds or a double's bits, with 0 for NULL."""
     return np.asarray(array.view(pa.int32() if pa.types.is_date32(array.type) else pa.int64()).fill_null(0))

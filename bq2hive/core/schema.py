@@ -16,6 +16,8 @@ _STANDARD_NAMES = {
 }
 _DEFAULT_DIGITS = {"NUMERIC": (38, 9), "BIGNUMERIC": (76, 38)}
 PARTITION_TIME = "_PARTITIONTIME"
+SHARD_DATE = "_SHARD_DATE"
+PSEUDO_COLUMNS = {PARTITION_TIME: "TIMESTAMP", SHARD_DATE: "DATE"}
 
 
 class TableName(NamedTuple):
@@ -75,7 +77,7 @@ def walk(fields: Sequence[Field], parent: str = "") -> Iterator[tuple[str, Field
 
 @dataclass(frozen=True)
 class Partitioning:
-    """`unit` is hour, day, month, year or range. `column` is PARTITION_TIME for ingestion time."""
+    """`unit` is hour, day, month, year or range. `column` may be one of the PSEUDO_COLUMNS."""
 
     column: str
     unit: str
@@ -133,6 +135,6 @@ class SourceTable:
         return self.kind in ("TABLE", "SNAPSHOT")
 
     def field(self, name: str) -> Field | None:
-        if name == PARTITION_TIME and self.partitioning and self.partitioning.column == name:
-            return Field(name, "TIMESTAMP")
+        if name.upper() in PSEUDO_COLUMNS and self.partitioning and self.partitioning.column == name.upper():
+            return Field(name.upper(), PSEUDO_COLUMNS[name.upper()])
         return next((field for field in self.fields if field.name.lower() == name.lower()), None)

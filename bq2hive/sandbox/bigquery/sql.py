@@ -165,7 +165,9 @@ def _from_duckdb(column: Field, values: pa.ChunkedArray) -> Any:
         return values.cast(wanted)
 
     def unparsed(item: Field) -> Field:
-        return replace(item, type="STRING" if item.type == "JSON" else item.type, fields=tuple(map(unparsed, item.fields)))
+        return replace(
+            item, type="STRING" if item.type == "JSON" else item.type, fields=tuple(map(unparsed, item.fields))
+        )
 
     as_json = map_leaves(values.combine_chunks(), _as_json_value).to_pylist()
     return table_from_json([unparsed(column)], [{column.name: value} for value in as_json])[0].cast(wanted)

@@ -91,7 +91,9 @@ def _values(field: Field, kind: pa.DataType, values: Sequence[Any]) -> pa.Array:
 
 
 def _bounds(text: str) -> dict[str, str | None]:
-    start, end = (None if part.strip().upper() in ("UNBOUNDED", "NULL") else part.strip() for part in text[1:-1].split(","))
+    start, end = (
+        None if part.strip().upper() in ("UNBOUNDED", "NULL") else part.strip() for part in text[1:-1].split(",")
+    )
     return {"start": start, "end": end}
 
 

@@ -1,0 +1,3 @@
+from bq2hive.cli.main import main
+
+main()

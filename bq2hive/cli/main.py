@@ -1,0 +1,58 @@
+"""The `bq2hive` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from bq2hive.cli import migration, sandbox
+from bq2hive.core.errors import Bq2HiveError, UsageError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (migration.plan, migration.run, migration.verify, migration.status, migration.ddl, sandbox.demo):
+    app.command()(command)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"bq2hive {version('bq2hive')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it.")
+    ] = False,
+) -> None:
+    """Move BigQuery tables to Apache Hive without changing a value."""
+
+
+def _interrupt(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    os.write(2, b"\nStopping. Nothing is half published, and the next run goes on from here.\n")
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # gRPC's fork handlers are for children that go on using it, and bq2hive's only start other programs.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(prog_name="bq2hive")
+    except Bq2HiveError as error:
+        print(f"Error: {error}" + f"\nFor example: {error.examples}" * bool(error.examples), file=sys.stderr)
+        if "--json" in sys.argv:
+            import json
+
+            print(json.dumps({"tables": [], "error": str(error), "reason": error.reason}))
+        sys.exit(2 if isinstance(error, UsageError) else 1)

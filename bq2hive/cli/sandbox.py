@@ -1,0 +1,86 @@
+"""The commands that rehearse with no cloud and no cluster."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bq2hive.cli import options as given
+from bq2hive.core.errors import UsageError
+
+app = typer.Typer(help="Local servers to rehearse against.", no_args_is_help=True, rich_markup_mode=None)
+HiveName = Enum("HiveName", {name: name for name in ("spark", "2.3", "3.1", "4.0")}, type=str)  # type: ignore[misc]
+Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+Hive = Annotated[HiveName, typer.Option(help="Spark's Thrift Server, or that Apache Hive with HDFS and distcp.")]
+
+
+@contextmanager
+def _extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(f"The sandbox needs {error.name}.", 'Install the extra: pip install ".[sandbox]"') from None
+
+
+@app.command()
+def up(
+    folder: Folder,
+    hive: Hive = HiveName["spark"],
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="HiveServer2's time zone.")] = "UTC",
+) -> None:
+    """Start the servers and write DIR/site.yaml."""
+    with _extra():
+        from bq2hive.sandbox import lifecycle
+
+    print(f"The sandbox is up. Use --site {lifecycle.up(folder, hive.value, timezone)}")
+
+
+@app.command()
+def load(
+    folder: Folder,
+    source: Annotated[Path, typer.Argument(help="Holds DATASET/TABLE.json, and TABLE.jsonl or TABLE.parquet.")],
+    rows: Annotated[int, typer.Option(min=0, help="How many rows to make up for a table that has none.")] = 100,
+) -> None:
+    """Load tables into the BigQuery stand-in, replacing those of the same name."""
+    with _extra():
+        from bq2hive.sandbox import lifecycle, loading
+    from bq2hive.core.sizes import counted
+
+    print(f"Loaded {counted(loading.load_folder(lifecycle.existing(folder), source, rows), 'table')}.")
+
+
+@app.command()
+def sql(folder: Folder, query: str, as_json: given.Json = False) -> None:
+    """Run one statement in the sandbox's Hive, on its default settings."""
+    with _extra():
+        from bq2hive.sandbox import analyst, lifecycle
+
+    rows = analyst.query(lifecycle.existing(folder), query)
+    if as_json:
+        print(json.dumps([[analyst.as_json(value) for value in row] for row in rows]))
+    else:
+        print(*("\t".join("NULL" if v is None else str(analyst.as_json(v)) for v in row) for row in rows), sep="\n")
+
+
+@app.command()
+def down(folder: Folder) -> None:
+    """Stop every server."""
+    with _extra():
+        from bq2hive.sandbox import lifecycle
+
+    lifecycle.down(folder)
+    print("The sandbox is down.")
+
+
+def demo(engine: given.Engine = None, hive: Hive = HiveName["spark"]) -> None:
+    """Migrate a dozen sample tables in a temporary sandbox, and query them in Hive."""
+    with _extra():
+        from bq2hive.cli.demo import run_demo
+
+    run_demo(engine, hive.value)

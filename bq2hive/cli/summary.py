@@ -1,0 +1,161 @@
+"""What each command prints on standard output."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+from typing import Any
+
+from bq2hive.core.outcome import Outcome, Result
+from bq2hive.core.sizes import counted, duration_text, size_text
+
+_LISTED_TABLES = 12
+_PARTITIONS_SHOWN = 5
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """Names and descriptions come from outside, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]" if keep_lines else r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def show(result: Result, as_json: bool, lines: Iterator[str]) -> None:
+    """Ends the command, with the exit status that the result calls for."""
+    if as_json:
+        print(json.dumps(result.to_json(), indent=1))
+        lines = problems(result.tables)
+    for line in lines:
+        print(printable(line, keep_lines=True), file=sys.stderr if as_json else sys.stdout)
+    raise SystemExit(0 if result.ok else 1)
+
+
+def one_line(outcome: Outcome) -> str:
+    detail = "" if outcome.unhappy or outcome.rows is None else f", {counted(outcome.rows, 'row')}"
+    copied = f", {size_text(outcome.bytes_copied)} copied" if outcome.bytes_copied else ""
+    return printable(f"{outcome.source} -> {outcome.target}: {outcome.status}{detail}{copied}")
+
+
+def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(w) if n in right else cell.ljust(w) for n, (cell, w) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()
+
+
+def problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """One message for each cause, however many tables it stopped."""
+    causes = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.unhappy:
+            causes[outcome.status, outcome.error, outcome.examples].append(outcome.source)
+    for (status, error, examples), sources in causes.items():
+        more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
+        yield f"\n{status.replace('_', ' ').upper()}: {', '.join(sources[:3])}{more}\n{indent(str(error), '  ')}"
+        if examples:
+            yield f"  For example: {examples}"
+
+
+def tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter(outcome.status.replace("_", " ") for outcome in outcomes)
+    return f"{counted(len(outcomes), 'table')}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items())
+
+
+def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str]:
+    tables = result.tables
+    if len(tables) <= _LISTED_TABLES:
+        yield from _table_of(tables)
+    yield from problems(tables)
+    rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
+    copied = sum(outcome.bytes_copied for outcome in tables)
+    moved = f"{counted(rows, 'row')} read" + f", {size_text(copied)} copied" * bool(copied)
+    yield f"\n{tally(tables)}. {moved}, in {duration_text(seconds)}."
+    failed = [outcome.source for outcome in tables if outcome.status in ("failed", "refused")]
+    if failed and rerun:
+        narrowed = len(failed) < len(tables) or len(failed) <= _LISTED_TABLES or "--force" in rerun
+        yield "To try those again:\n  " + shlex.join(
+            [*rerun, *(word for name in failed * narrowed for word in ("--table", name))]
+        )
+
+
+def of_status(result: Result) -> Iterator[str]:
+    rows = [("SOURCE", "TARGET", "ROWS IN HIVE", "AS OF", "STATE")]
+    for outcome in result.tables:
+        states = {"unchanged": "up to date", "planned": f"behind: {outcome.why}" if outcome.load else outcome.why}
+        state = states.get(outcome.status) or f"{outcome.status}: {outcome.reason or outcome.why}"
+        count = "" if outcome.rows is None else f"{outcome.rows:,}"
+        rows.append((outcome.source, outcome.target, count, (outcome.snapshot or "")[:19], state))
+    yield from columns(rows, right=[2])
+    yield from problems(result.tables)
+
+
+def of_plan(result: Result, whole: bool) -> Iterator[str]:
+    """Each table's statements first, so that the summary is what stays on the screen."""
+    moving = [outcome for outcome in result.tables if outcome.status == "planned"]
+    for outcome in moving:
+        yield from _details(outcome, whole)
+    largest = sorted(result.tables, key=lambda outcome: (outcome.status != "planned", -outcome.bytes_to_read))
+    yield from _table_of(largest[:_LISTED_TABLES])
+    if len(largest) > _LISTED_TABLES:
+        yield f"... and {len(largest) - _LISTED_TABLES:,} more; --json and --out list all."
+    blocked = [outcome for outcome in result.tables if outcome.unhappy]
+    yield from problems(blocked)
+    yield f"\n{tally(result.tables)}."
+    renamed, as_text = (sum(len(getattr(outcome, key)) for outcome in moving) for key in ("renames", "kept_as_text"))
+    if renamed or as_text:
+        yield f"Columns: {renamed:,} renamed, {as_text:,} kept as text."
+    if any(outcome.provisional for outcome in moving):
+        yield "The file formats are provisional: the first run tests which ones this Hive reads right."
+    if moving:
+        yield from _totals(result.totals)
+
+
+def _details(outcome: Outcome, whole: bool) -> Iterator[str]:
+    remarks = [f"{outcome.source} -> {outcome.target}: {outcome.action} ({outcome.why})", *outcome.notes]
+    remarks += [f"Renamed: {path} is {name} in Hive." for path, name in outcome.renames.items()]
+    remarks += [f"Kept as text: {path} ({kind})." for path, kind in outcome.kept_as_text.items()]
+    fallbacks = f"; if the rows need it, {' or '.join(outcome.fallbacks)}" if outcome.fallbacks else ""
+    remarks += [f"Encoding: {outcome.encoding}{' (provisional)' * outcome.provisional}{fallbacks}."]
+    yield from (f"-- {printable(remark)}" for remark in remarks)
+    for statement in outcome.ddl:
+        first, *partitions = statement.split("\n  PARTITION ")
+        if len(partitions) > _PARTITIONS_SHOWN and not whole:
+            shown = "\n  PARTITION ".join([first, *partitions[:_PARTITIONS_SHOWN]])
+            statement = (
+                f"{shown}\n  -- and {len(partitions) - _PARTITIONS_SHOWN:,} more partitions; --verbose shows all\n"
+            )
+        yield f"{statement};"
+    yield ""
+
+
+def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    rows = [("SOURCE", "TARGET", "ROWS", "BYTES", "STATUS")]
+    for outcome in outcomes:
+        planned = outcome.status == "planned"
+        count, size = (outcome.rows_read, outcome.bytes_to_read) if planned else (outcome.rows, outcome.bytes_copied)
+        status = f"{outcome.action}{f': {outcome.why}' * bool(outcome.why)}" if planned else outcome.status
+        status += f": {outcome.why}" if outcome.status == "skipped" else ""
+        figures = (
+            ("", "") if outcome.unhappy else ("" if count is None else f"{count:,}", size_text(size) if size else "")
+        )
+        rows.append((outcome.source, outcome.target, *figures, status))
+    yield from columns(rows, right=[2, 3])
+
+
+def _totals(totals: dict[str, Any]) -> Iterator[str]:
+    hours = f", at most {duration_text(totals['hours'] * 3600)} at the site's bandwidth" if "hours" in totals else ""
+    yield f"To read: {counted(totals['rows_to_read'], 'row')}, {size_text(totals['bytes_to_read'])} uncompressed{hours}."
+    left = totals["hdfs_bytes_left"]
+    room = "the master could not be asked what is left" if left is None else f"{size_text(max(left, 0))} left"
+    warning = " THIS MAY NOT FIT." if left is not None and left < totals["hdfs_bytes_needed"] else ""
+    yield f"HDFS: at most {size_text(totals['hdfs_bytes_needed'])} with replication; {room}.{warning}"
+    parts = "Read API ${read_api_usd:,.2f}, queries ${query_usd:,.2f}, egress ${egress_usd:,.2f}".format(**totals)
+    yield f"Google's bill: at most ${totals['google_usd']:,.2f} ({parts})."
+    if totals["egress_counted_twice"]:
+        yield "Egress is counted twice: out to this machine, then from the bucket to the cluster. To pay it once, run"
+        yield "bq2hive on a VM in the data's region and set `prices.reader_in_google: true`, or use `transfer: sftp`."

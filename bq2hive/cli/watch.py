@@ -1,0 +1,115 @@
+"""Progress on standard error: a live display on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from bq2hive.cli.summary import one_line, printable
+from bq2hive.core.outcome import Outcome
+from bq2hive.core.sizes import counted, duration_text, size_text
+from bq2hive.runner.progress import Progress
+
+_PLAIN_EVERY_SECONDS = 15
+_STAGES = {
+    "prepare": "preparing",
+    "extract": "reading",
+    "transfer": "copying",
+    "publish": "publishing",
+    "verify": "verifying",
+}
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because the live display puts itself in its place.
+        print(printable(self.format(record), keep_lines=True), file=sys.stderr, flush=True)
+
+
+def set_up_logging(verbose: bool) -> None:
+    logger = logging.getLogger("bq2hive")
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.handlers, logger.propagate = [_StandardError()], False
+    # Libraries log tracebacks for failures that bq2hive reports in its own words, and PyHive logs every statement.
+    logging.getLogger().addHandler(logging.NullHandler())
+
+
+class Watcher(Progress):
+    def __init__(self) -> None:
+        self._lock, self._started = threading.Lock(), time.monotonic()
+        self._work: Sequence[Outcome] = ()
+        self._stages: dict[str, str] = {}
+        self._read: Counter[str] = Counter()
+        self._done: set[str] = set()
+        self._rows = 0
+
+    def planned(self, outcomes: Sequence[Outcome]) -> None:
+        self._work, self._started = outcomes, time.monotonic()
+
+    def stage(self, outcome: Outcome, name: str) -> None:
+        with self._lock:
+            self._stages[outcome.target] = name
+
+    def advanced(self, outcome: Outcome, rows: int, size: int) -> None:
+        with self._lock:
+            self._rows += rows
+            self._read[outcome.target] += size
+
+    def finished(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._stages.pop(outcome.target, None)
+            self._done.add(outcome.target)
+            print(f"[{len(self._done)}/{len(self._work)}] {one_line(outcome)}", file=sys.stderr, flush=True)
+
+    def status(self) -> tuple[float, str]:
+        """The share of the work that is done, and a line about it. Reading counts as half of a table's work."""
+        with self._lock:
+            done = total = 0.0
+            for outcome in self._work:
+                weight = outcome.bytes_to_read + (1 << 20)
+                read = min(1, self._read[outcome.target] / max(outcome.bytes_to_read, 1))
+                shares = {"transfer": 0.5, "publish": 0.9}.get(self._stages.get(outcome.target, ""), read / 2)
+                done, total = done + weight * (1 if outcome.target in self._done else shares), total + weight
+            stages = ", ".join(f"{count} {_STAGES[name]}" for name, count in Counter(self._stages.values()).items())
+            size = size_text(self._read.total())
+        if not self._work:
+            return 0, "Planning"
+        left = f", about {duration_text((time.monotonic() - self._started) * (total / done - 1))} left" if done else ""
+        counts = f"{len(self._done)}/{counted(len(self._work), 'table')}, {counted(self._rows, 'row')}, {size} read"
+        return done / total, f"{counts}{left}" + f" ({stages})" * bool(stages)
+
+    def __rich__(self) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        share, line = self.status()
+        return Group(ProgressBar(1, share, width=60), Text(), Text(line))
+
+
+@contextmanager
+def watching() -> Iterator[Progress]:
+    watcher, stop = Watcher(), threading.Event()
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+
+        with Live(watcher, console=Console(stderr=True), transient=True, redirect_stdout=False):
+            yield watcher
+        return
+
+    def report() -> None:
+        while not stop.wait(_PLAIN_EVERY_SECONDS):
+            print(watcher.status()[1], file=sys.stderr, flush=True)
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield watcher
+    finally:
+        stop.set()

@@ -1,0 +1,106 @@
+"""The ways to write a table's files, and what one Hive was seen to make of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bq2hive.core.arrays import map_leaves, numbers
+from bq2hive.core.hazards import ADDED_FIELD, CALENDAR_GAP_DAYS, CLOCK_GAP, DAY_MICROS, Hazard
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`julian` stores days before 1582 as the older Hives count them. `by_hive` means that Hive writes the files."""
+
+    name: str
+    format: str
+    int96: bool = False
+    julian: bool = False
+    by_hive: bool = False
+
+
+ENCODINGS = {
+    encoding.name: encoding
+    for encoding in (
+        Encoding("parquet-int64", "parquet"),
+        Encoding("parquet-int96", "parquet", int96=True),
+        Encoding("parquet-int96-julian", "parquet", int96=True, julian=True),
+        Encoding("orc", "orc"),
+        Encoding("orc-julian", "orc", julian=True),
+        Encoding("parquet-by-hive", "parquet", by_hive=True),
+        Encoding("orc-by-hive", "orc", by_hive=True),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the probe saw of one encoding.
+
+    `misread` is wrong in `SELECT *` or in a job on default settings. `misread_by_rows` is wrong even with Hive's
+    row-by-row reader, which is the one that bq2hive has Hive use when it rewrites files.
+    """
+
+    encoding: Encoding
+    misread: frozenset[Hazard] = frozenset()
+    misread_by_rows: frozenset[Hazard] = frozenset()
+
+    @property
+    def reads_added_fields(self) -> bool:
+        return all(hazard.kind != ADDED_FIELD for hazard in self.misread)
+
+
+@dataclass(frozen=True)
+class HiveProfile:
+    """`readings` holds the usable encodings, best first. `codecs` holds, for each format, those that Hive reads."""
+
+    readings: tuple[Reading, ...]
+    codecs: dict[str, tuple[str, ...]]
+    zone: str | None = None
+
+    def reading(self, name: str) -> Reading | None:
+        return next((reading for reading in self.readings if reading.encoding.name == name), None)
+
+    def candidates(self, wanted_format: str) -> list[Reading]:
+        return [reading for reading in self.readings if wanted_format in ("auto", reading.encoding.format)]
+
+    def codec(self, file_format: str, wanted: str) -> str:
+        """zstd is both smaller and quick to write. gzip is small but several times slower, so it must be asked for."""
+        readable = self.codecs[file_format]
+        return next((codec for codec in (wanted, "zstd", "snappy", "gzip") if codec in readable), "none")
+
+    @property
+    def zone_to_search(self) -> str | None:
+        """Looking for skipped clock times takes a moment, so it is done only where they matter."""
+        matters = any(hazard.kind == CLOCK_GAP for reading in self.readings for hazard in reading.misread)
+        return self.zone if matters else None
+
+
+def to_julian(rows: pa.Table) -> pa.Table:
+    """Moves old dates and timestamps so that a reader of the Julian calendar shows the same year, month and day."""
+
+    def recount(values: pa.Array) -> pa.Array:
+        if not pa.types.is_temporal(values.type) or not len(values):
+            return values
+        times, per_day = numbers(values), 1 if pa.types.is_date(values.type) else DAY_MICROS
+        days = times // per_day
+        if days.min() >= CALENDAR_GAP_DAYS.stop:
+            return values
+        shift = np.where(days < CALENDAR_GAP_DAYS.stop, np.searchsorted(_JULIAN_LEAPS, days, "right") - 2, 0)
+        moved = (times + shift * per_day).astype(times.dtype)
+        return pa.array(moved, mask=np.asarray(values.is_null())).view(values.type)
+
+    columns = [
+        pa.chunked_array([map_leaves(chunk, recount) for chunk in column.chunks], column.type)
+        if "date32" in (text := str(column.type)) or "timestamp" in text
+        else column
+        for column in rows.columns
+    ]
+    return pa.Table.from_arrays(columns, rows.column_names)
+
+
+# The calendars start two days apart, and drift by a day after each leap day that only the Julian one has.
+_JULIAN_LEAPS = np.array([f"{year:04}-03-01" for year in range(100, 1600, 100) if year % 400], "M8[D]").view(np.int64)

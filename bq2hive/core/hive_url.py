@@ -1,0 +1,40 @@
+"""Beeline's jdbc:hive2:// URL, to and from the keys of the site's `hive` section."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_URL = re.compile(r"jdbc:hive2://(?P<hosts>[^/;?#]+)(?:/[^;?#]*)?(?P<session>;[^?#]*)?(?:\?(?P<conf>[^#]*))?(?:#.*)?")
+_SAME_MEANING = {
+    "transportmode": "transport",
+    "httppath": "http_path",
+    "ssl": "tls",
+    "user": "user",
+    "principal": "service_principal",
+    "zookeepernamespace": "zookeeper_namespace",
+}
+
+
+def settings_from_url(url: str) -> dict[str, Any]:
+    match = _URL.fullmatch(url.strip())
+    if not match:
+        raise ValueError("`url` should look like jdbc:hive2://host:10000/default;key=value")
+    session = {key.lower(): value for key, value in _pairs(match["session"]).items()}
+    if any("password" in key for key in session):
+        raise ValueError("take the password out of `url`; name its variable in `password_env`")
+    settings: dict[str, Any] = {_SAME_MEANING[key]: value for key, value in session.items() if key in _SAME_MEANING}
+    if session.get("servicediscoverymode", "").lower() == "zookeeper":
+        settings["zookeeper"] = match["hosts"]
+    else:
+        host, _, port = match["hosts"].partition(":")
+        settings |= {"host": host, "port": port or 10000}
+    if "principal" in session:
+        settings["auth"] = "kerberos"
+    elif session.get("auth", "").lower() == "nosasl":
+        settings["auth"] = "nosasl"
+    return settings | {"settings": _pairs(match["conf"])}
+
+
+def _pairs(text: str | None) -> dict[str, str]:
+    return {key: value for key, _, value in (item.partition("=") for item in (text or "").split(";") if item)}

@@ -1,0 +1,40 @@
+"""Queries the sandbox's Hive as an analyst would: in a plain session, with every setting at its default."""
+
+from __future__ import annotations
+
+import base64
+import re
+from contextlib import closing
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from bq2hive.core.errors import Failed
+from bq2hive.core.site import Site
+from bq2hive.core.userfiles import load_yaml
+from bq2hive.systems.hive import Rows, StatementError
+from bq2hive.systems.hive_thrift import ThriftSession, direct_socket
+
+_HAS_ROWS = re.compile(r"(?is)\s*(--[^\n]*\n\s*)*(\(|select|with|from|show|desc|explain|set\b[^=]*$)")
+
+
+def query(root: Path, *statements: str) -> Rows:
+    """Returns the rows of the last statement."""
+    settings = load_yaml(root / "site.yaml", Site).hive
+    rows: Rows = []
+    with closing(ThriftSession(settings, str(settings.host), settings.port, direct_socket)) as session:
+        for statement in statements:
+            try:
+                rows = session.run(statement.strip().removesuffix(";"), bool(_HAS_ROWS.match(statement)), False)
+            except StatementError as error:
+                raise Failed(str(error).partition("\n\tat ")[0][:2000], reason="hive_rejected") from None
+    return rows
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return value.isoformat(" ") if isinstance(value, datetime) else value

@@ -1,0 +1,92 @@
+"""Loads tables from files into the BigQuery stand-in."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bq2hive.core.errors import UsageError
+from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.core.userfiles import read_text
+from bq2hive.sandbox.bigquery.store import Store
+from bq2hive.sandbox.bigquery.wire import arrow_schema, table_from_json
+from bq2hive.sandbox.lifecycle import PROJECT
+from bq2hive.sandbox.made_up import make_rows
+
+Rows = pa.Table | Sequence[Mapping[str, Any]] | int
+"""Arrow, rows as BigQuery loads them from JSON, or how many rows to make up."""
+_MAX_FILE_BYTES = 8 << 30
+
+
+def load_folder(root: Path, source: Path, made_up_rows: int) -> int:
+    definitions = sorted(source.glob("*/*.json"))
+    if not definitions:
+        raise UsageError(
+            f"{source} holds no DATASET/TABLE.json.", "Put each table's definition in its dataset's folder."
+        )
+    for path in definitions:
+        as_json, as_parquet = path.with_suffix(".jsonl"), path.with_suffix(".parquet")
+        try:
+            rows: Rows = made_up_rows
+            if as_json.exists():
+                lines = read_text(as_json, _MAX_FILE_BYTES).split("\n")
+                rows = [json.loads(line, parse_float=Decimal) for line in lines if line.strip()]
+            elif as_parquet.exists():
+                rows = pq.read_table(as_parquet)
+            # BigQuery allows no dash in a dataset's name.
+            dataset = path.parent.name.replace("-", "_")
+            load_table(root, f"{dataset}.{path.stem}", json.loads(read_text(path, _MAX_FILE_BYTES)), rows)
+        except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, pa.ArrowException) as error:
+            raise UsageError(
+                f"Cannot load {path.with_suffix('')}: {error!r}.", "Check its definition and its rows."
+            ) from None
+    return len(definitions)
+
+
+def load_table(root: Path, source: str, resource: Mapping[str, Any] | Sequence[Any], rows: Rows) -> None:
+    """A view with no rows of its own runs its query. A table's `sandbox.partitions_to_fill` spreads made-up rows."""
+    resource = dict(resource) if isinstance(resource, Mapping) else {"schema": {"fields": resource}}
+    name = TableName(PROJECT, *source.split(".", 1))
+    table = SourceTable.from_api(name, resource)
+    fields = [*table.fields, *filter(None, [table.field(PARTITION_TIME)])]
+    today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    if isinstance(rows, int):
+        spread = resource.get("sandbox", {}).get("partitions_to_fill", 5)
+        stored = None if table.view_sql else make_rows(table, resource["schema"]["fields"], rows, spread)
+    elif isinstance(rows, pa.Table):
+        stored = _conformed(rows, fields, today)
+    else:
+        arrived = {PARTITION_TIME: today.isoformat()} if len(fields) > len(table.fields) else {}
+        stored = table_from_json(fields, [arrived | dict(row) for row in rows])
+    Store(root).put(name, resource, stored)
+
+
+def _conformed(rows: pa.Table, fields: Sequence[Field], today: datetime) -> pa.Table:
+    schema, by_name = arrow_schema(fields), {name.lower(): rows[name] for name in rows.column_names}
+    by_name.setdefault(PARTITION_TIME.lower(), pa.repeat(today, len(rows)))
+    columns = [by_name.get(field.name.lower(), pa.nulls(len(rows))).cast(field.type) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def parse_fields(text: str) -> list[dict[str, Any]]:
+    """Fields from the column list of a GoogleSQL CREATE TABLE, such as `id INT64, tags ARRAY<STRING>`."""
+    from sqlglot import exp
+
+    def field(name: str, kind: exp.DataType) -> dict[str, Any]:
+        if kind.is_type("array"):
+            return field(name, kind.expressions[0]) | {"mode": "REPEATED"}
+        if kind.is_type("struct"):
+            return {"name": name, "type": "RECORD", "fields": [field(c.name, c.args["kind"]) for c in kind.expressions]}
+        base, _, inner = kind.sql("bigquery").rstrip(")>").replace("<", "(").partition("(")
+        keys = {"RANGE": [], "TIMESTAMP": ["timestampPrecision"]}.get(base, ["precision", "scale"])
+        details: dict[str, Any] = dict(zip(keys, filter(None, inner.split(", ")), strict=False))
+        return {"name": name, "type": base} | ({"rangeElementType": {"type": inner}} if base == "RANGE" else details)
+
+    return list(field("", exp.DataType.build(f"STRUCT<{text}>", dialect="bigquery"))["fields"])

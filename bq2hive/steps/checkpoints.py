@@ -1,0 +1,85 @@
+"""Remembers the finished pieces of a large load, so that a killed run does not pay for them again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from bq2hive.core.digest import Digest
+from bq2hive.core.hazards import Hazard
+from bq2hive.core.ledger import new_id
+from bq2hive.core.names import Target, short_hash
+from bq2hive.core.partitions import Values
+from bq2hive.core.readback import Sample
+from bq2hive.core.records import StagedFile, TablePlan, Written
+from bq2hive.systems.read_api import ReadSession
+from bq2hive.systems.state import State
+from bq2hive.systems.storage import Store
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A Written without its example values."""
+
+    rows: int
+    files: list[StagedFile]
+    findings: list[tuple[Hazard, list[str]]]
+    lossy_keys: set[str]
+    samples: list[Sample]
+    digests: list[tuple[Values, Digest]]
+    highest: int | None
+    readers: dict[str, str]
+    restarted: bool
+
+
+def resumable_load(state: State, target: Target) -> str | None:
+    return (state.recall(f"resume/{target}/load") or " ").split(" ")[0] or None
+
+
+def forget_load(state: State, target: Target) -> None:
+    state.forget(f"resume/{target}/")
+
+
+class Checkpoints:
+    """Pieces are reused only for the same `settings` and published load, and only while their files are still staged."""
+
+    def __init__(self, state: State, store: Store, plan: TablePlan, settings: str) -> None:
+        self._state, self._prefix = state, f"resume/{plan.job.target}/"
+        loads = [load.id for load in plan.ledger.loads] if plan.ledger else []
+        signature = short_hash(repr((settings, store.uri, plan.root, loads)), 24)
+        self.load_id, _, known = (state.recall(f"{self._prefix}load") or "").partition(" ")
+        self.abandoned = self.load_id if known != signature else ""
+        if known != signature:
+            forget_load(state, plan.job.target)
+            self.load_id = new_id()
+            state.remember(f"{self._prefix}load", f"{self.load_id} {signature}")
+        self._staged = store.sizes(f"{self.load_id}/") if known == signature else {}
+
+    def piece(self, name: str) -> Written | None:
+        text = self._state.recall(self._prefix + name)
+        piece = _adapter(_Piece).validate_json(text) if text else None
+        if piece is None or any(self._staged.get(f"{self.load_id}/{f.path}") != f.bytes for f in piece.files):
+            return None
+        findings = {hazard: dict.fromkeys(paths, "") for hazard, paths in piece.findings}
+        return Written(**vars(piece) | {"findings": findings, "digests": dict(piece.digests)})
+
+    def save_piece(self, name: str, written: Written) -> None:
+        findings = [(hazard, list(paths)) for hazard, paths in written.findings.items()]
+        piece = _Piece(**vars(written) | {"findings": findings, "digests": list(written.digests.items())})
+        self._staged |= {f"{self.load_id}/{file.path}": file.bytes for file in written.files}
+        self._state.remember(self._prefix + name, _adapter(_Piece).dump_json(piece).decode())
+
+    def session(self, identity: str) -> ReadSession | None:
+        text = self._state.recall(f"{self._prefix}session/{identity}")
+        return _adapter(ReadSession).validate_json(text) if text else None
+
+    def save_session(self, identity: str, session: ReadSession | None) -> None:
+        text = _adapter(ReadSession).dump_json(session).decode() if session else ""
+        self._state.remember(f"{self._prefix}session/{identity}", text)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter:
+    return TypeAdapter(kind)

@@ -1,0 +1,115 @@
+"""What is known about this Hive. It is probed once, and again whenever its version, zone or reader settings change."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import zoneinfo
+from collections.abc import Callable
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from bq2hive.core.choice import ProfileOf
+from bq2hive.core.encodings import ENCODINGS, HiveProfile, Reading
+from bq2hive.core.errors import Bq2HiveError
+from bq2hive.core.names import Target, short_hash
+from bq2hive.steps.probe import Probe
+from bq2hive.steps.transfer import Waves
+from bq2hive.systems.connections import Connections, once
+from bq2hive.systems.state import State
+
+log = logging.getLogger(__name__)
+# Raise this when the probe asks new questions, so that every site is asked them.
+_PROBE_VERSION = 1
+_READER_SETTINGS = (
+    "hive.execution.engine",
+    "hive.local.time.zone",
+    "hive.parquet.date.proleptic.gregorian.default",
+    "hive.parquet.timestamp.legacy.conversion.enabled",
+    "hive.parquet.timestamp.skip.conversion",
+    "hive.vectorized.execution.enabled",
+    "hive.vectorized.input.format.excludes",
+    "orc.force.positional.evolution",
+    "orc.proleptic.gregorian.default",
+    "parquet.column.index.access",
+    "spark.sql.session.timeZone",
+)
+
+
+def _assumed(*names: str) -> HiveProfile:
+    return HiveProfile(tuple(Reading(ENCODINGS[name]) for name in names), {"parquet": (), "orc": ()})
+
+
+_ASSUMED = {False: _assumed("parquet-int96", "orc"), True: _assumed("parquet-by-hive", "orc-by-hive")}
+
+
+class Profiles:
+    def __init__(self, systems: Connections, state: State) -> None:
+        self._systems, self._state = systems, state
+        self._locks = {kind: threading.Lock() for kind in ("ours", "hives", "jdbc")}
+        self._found: dict[str, HiveProfile | Bq2HiveError | None] = {}
+
+    @once
+    def server(self) -> tuple[str, str | None, str]:
+        """Hive's version, its zone, and a fingerprint of everything that affects reading."""
+        hive = self._systems.hive
+        version = str(hive.query("SELECT version()")[0][0])
+        zone = self._systems.site.hive.timezone or hive.setting("system:user.timezone")
+        settings = [hive.setting(name) for name in _READER_SETTINGS]
+        return version.split()[0], _known_zone(zone), short_hash(repr((_PROBE_VERSION, version, zone, settings)), 16)
+
+    def known(self, kind: str = "ours") -> HiveProfile | None:
+        if kind not in self._found:
+            text = self._state.recall(f"profile/{kind}/{self.server[2]}")
+            self._found.setdefault(kind, _adapter().validate_json(text) if text else None)
+        found = self._found[kind]
+        if isinstance(found, Bq2HiveError):
+            raise found
+        return found
+
+    def known_or_assumed(self, route: str) -> ProfileOf:
+        return lambda by_hive: self.known(kind_of(route, by_hive)) or _ASSUMED[by_hive]
+
+    def probing(self, route: str, scratch: Target, waves: Callable[[], Waves]) -> ProfileOf:
+        return lambda by_hive: self._get(kind_of(route, by_hive), scratch, waves)
+
+    def forget(self) -> None:
+        self._state.forget("profile/")
+        self._found.clear()
+
+    def _get(self, kind: str, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
+        with self._locks[kind]:
+            if profile := self.known(kind):
+                return profile
+            version, zone, fingerprint = self.server
+            log.info("Testing how Hive %s reads hard values (once for this site)", version)
+            probe = Probe(self._systems, scratch, zone)
+            try:
+                if kind == "hives":
+                    profile = probe.of_hives_files(waves(), self._get("ours", scratch, waves))
+                else:
+                    profile = probe.of_our_files(waves()) if kind == "ours" else probe.of_the_jdbc_route()
+            except Bq2HiveError as error:
+                self._found[kind] = error  # so that 200 waiting tables do not each try again
+                raise
+            self._found[kind] = profile
+            if profile.readings:
+                self._state.remember(f"profile/{kind}/{fingerprint}", _adapter().dump_json(profile).decode())
+            return profile
+
+
+def kind_of(route: str, by_hive: bool) -> str:
+    return "jdbc" if route == "jdbc" else "hives" if by_hive else "ours"
+
+
+def _known_zone(name: str | None) -> str | None:
+    try:
+        return zoneinfo.ZoneInfo(name or "").key
+    except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
+        return "UTC" if name and name.startswith("GMT") else None  # a fixed offset skips no times either
+
+
+@cache
+def _adapter() -> TypeAdapter[HiveProfile]:
+    return TypeAdapter(HiveProfile)

@@ -1,0 +1,100 @@
+"""The full proof: digests of whole rows from inside Hive against the same digests of the source's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from bq2hive.core import hiveql
+from bq2hive.core.digest import Digest, has_arrays, total_digest
+from bq2hive.core.ledger import Load
+from bq2hive.core.names import Target
+from bq2hive.core.outcome import Status
+from bq2hive.core.partitions import Values, describe
+from bq2hive.core.records import TablePlan
+from bq2hive.core.sizes import counted
+from bq2hive.core.types import Column
+from bq2hive.core.units import unit_of
+from bq2hive.steps import check
+from bq2hive.systems.hive import Hive
+
+Digests = Mapping[Values, Digest]
+ColumnDigests = Callable[[Collection[str]], Digests]
+"""Reads the given units again, and gives a digest for each partition and column."""
+_PARTITIONS_DIAGNOSED = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    message: str = ""
+
+
+def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column: ColumnDigests) -> Verdict:
+    """`plan` says which units have changed since `load`."""
+    target, keys = plan.job.target, load.definition.key_names
+    found = check.hive_digests(hive, hiveql.table_name(target), keys, plan.layout.columns)
+    kept = {partition.values for partition in load.partitions if partition.unit in plan.kept}
+    if plan.kept and not plan.layout.aligned:
+        return Verdict("source_changed", "Hive keeps rows that have gone from BigQuery, so the two cannot be compared.")
+    differing = [values for values in check.differing(source, found) if values not in kept]
+    if not differing:
+        return Verdict("verified")
+    moved_on = plan.changed | plan.dropped
+
+    def source_changed(values: Values) -> bool:
+        if load.has_history and found.get(values, Digest()).rows >= source.get(values, Digest()).rows:
+            return True
+        if load.digest and not plan.layout.aligned:
+            return total_digest(found.values()) == load.digest
+        return unit_of(plan.table, values) in moved_on if plan.layout.aligned else bool(moved_on)
+
+    damaged = [values for values in differing if not source_changed(values)]
+    if not damaged:
+        where = f" in {_listed(keys, differing)}" if keys else ""
+        remedy = (
+            f"`mode: {load.mode}` keeps rows that BigQuery no longer has." if load.has_history else "Run again first."
+        )
+        return Verdict("source_changed", f"BigQuery has changed{where} since the load. {remedy}")
+    shown = damaged[:_PARTITIONS_DIAGNOSED]
+    same_count = [values for values in shown if source.get(values, Digest()).rows == found.get(values, Digest()).rows]
+    columns = _differing_columns(hive, target, plan, load, same_count, by_column) if same_count and not moved_on else {}
+    lines = []
+    for values in shown:
+        in_hive, in_source = (digests.get(values, Digest()).rows for digests in (found, source))
+        what = (
+            f"Hive has {counted(in_hive, 'row')} and BigQuery {in_source:,}" if in_hive != in_source else "rows differ"
+        )
+        if values in columns:
+            what = (
+                f"values differ in {', '.join(columns[values])}"
+                if columns[values]
+                else "values have moved between rows"
+            )
+        lines.append(f"{describe(keys, values)}: {what}" if keys else what)
+    more = f"; and {counted(len(damaged) - len(shown), 'more partition')}" if len(damaged) > len(shown) else ""
+    return Verdict("differs", f"The copy differs: {'; '.join(lines)}{more}. Reload it with `run --force`.")
+
+
+def _differing_columns(
+    hive: Hive, target: Target, plan: TablePlan, load: Load, partitions: Sequence[Values], by_column: ColumnDigests
+) -> dict[Values, list[str]]:
+    source = by_column(
+        {unit_of(plan.table, values) for values in partitions} if plan.layout.aligned else set(plan.units)
+    )
+    rows = f"{hiveql.table_name(target)} WHERE {hiveql.in_partitions(load.definition.keys, partitions)}"
+    flat = [column for column in plan.layout.columns if not has_arrays([column])]
+    batches: list[list[Column]] = [[column] for column in plan.layout.columns if column not in flat]
+    batches += [flat[start : start + 200] for start in range(0, len(flat), 200)]
+    differing: dict[Values, list[str]] = {values: [] for values in partitions}
+    for batch in batches:
+        found = check.grouped_digests(hive, rows, load.definition.key_names, [[column] for column in batch])
+        for values, digests in found.items():
+            pairs = zip(batch, digests, strict=True)
+            differing[values] += [c.source.name for c, digest in pairs if source.get((*values, c.name)) != digest]
+    return differing
+
+
+def _listed(keys: Sequence[str], partitions: Sequence[Values]) -> str:
+    more = f" and {len(partitions) - 3:,} more" if len(partitions) > 3 else ""
+    return ", ".join(describe(keys, values) for values in partitions[:3]) + more

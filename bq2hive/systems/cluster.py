@@ -1,0 +1,236 @@
+"""What bq2hive has the master do: copy files into the warehouse, check them, list them and remove them."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+import tarfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from posixpath import basename, dirname
+
+from bq2hive.core.errors import Failed, Transient
+from bq2hive.core.site import Site, as_text
+from bq2hive.core.sizes import size_text
+from bq2hive.systems.shell import Finished, Shell
+from bq2hive.systems.storage import Store
+
+# By default a client sleeps 400 ms before it asks again whether a file that it closes is complete.
+_QUICK_CLOSE = {
+    "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "5",
+    "dfs.client.block.write.locateFollowingBlock.retries": "13",
+}
+_DOWNLOADS = {"gsutil": "gsutil -q -m cp -I", "gcloud": "gcloud --quiet storage cp -I"}
+_MEGABYTE = 1 << 20
+_PATHS_PER_CHECKER = 2000
+_LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
+_LASTING_TROUBLE = (
+    (
+        r"No space left|QuotaExceeded|could only be (written|replicated)",
+        "disk_full",
+        "Free some space or raise the quota.",
+    ),
+    (r"Permission denied|AccessControlException: Perm", "permission_denied", "Let the SSH user write to `warehouse`."),
+    (r"kinit|GSS|Kerberos|KERBEROS", "kerberos", "Get a ticket on the master, or set `master.kinit`."),
+    (
+        r'No FileSystem for scheme:? "?gs|ClassNotFoundException.*Google',
+        "gcs_connector",
+        "Install the GCS connector on the master and on every worker, or use another `transfer`.",
+    ),
+    (
+        r"\b40[13]\b.*(Unauthorized|Forbidden|Anonymous|access)|metadata server",
+        "gcs_login",
+        "The master and the workers need read access to the bucket; see `distcp.credential_provider`.",
+    ),
+)
+
+
+class Cluster:
+    def __init__(self, site: Site, shell: Shell) -> None:
+        self._site, self._shell = site, shell
+        self._umask: str | None = None
+        self._has_fast_options = True
+
+    def prepare(self) -> None:
+        """Fails early if a program is missing, and learns how private the warehouse is."""
+        programs = ["hadoop", *{"distcp": [], "sftp": ["tar"]}.get(self._site.transfer, [self._site.transfer])]
+        warehouse = shlex.quote(str(self._site.warehouse))
+        script = "".join(f"command -v {name} >/dev/null || {{ echo missing {name}; exit 0; }}\n" for name in programs)
+        listing = f"hadoop fs -ls -d {warehouse}"
+        output = self.run(
+            "Opening the warehouse", f"{script}{listing} || {{ hadoop fs -mkdir -p {warehouse} && {listing}; }}"
+        )
+        if missing := re.search(r"(?m)^missing (\w+)$", output):
+            remedy = "Put it on the PATH of a non-interactive login, for instance with `master.setup: . /etc/profile`."
+            raise Failed(f"`{missing[1]}` was not found on the master.", remedy, "missing_program")
+        listed = _LISTED.search(output)
+        if not listed or listed[1] != "d":
+            raise Failed(f"{self._site.warehouse} is not a folder.", "Check `warehouse`.", "cluster_command")
+        denied = int("".join("1" if flag in "-T" else "0" for flag in listed[2]), 2)
+        self._umask = f"{denied & 0o077 | 0o002:03o}"
+
+    def distcp_command(self, source: str, files: int, size: int, fast: bool = True) -> str:
+        settings = self._site.distcp
+        maps = max(1, min(settings.maps, files, max(size // (128 * _MEGABYTE), math.ceil(files / 50))))
+        per_map = 10_000.0
+        if bandwidth := self._site.bandwidth:
+            maps = max(1, min(maps, bandwidth // _MEGABYTE))
+            per_map = bandwidth // maps // _MEGABYTE or bandwidth / _MEGABYTE
+        named = {"mapreduce.job.queuename": settings.queue}
+        named["hadoop.security.credential.provider.path"] = settings.credential_provider
+        options = self._defines({key: value for key, value in named.items() if value} | as_text(settings.settings))
+        # The sums are compared afterwards, by a check that does not take a missing sum for a match.
+        options += ["-update", "-skipcrccheck", "-m", str(maps), "-bandwidth", f"{per_map:g}"]
+        options += ["-direct", "-numListstatusThreads", "20"] if fast else []
+        return shlex.join(["hadoop", "distcp", *options, source, str(self._site.warehouse)])
+
+    def distcp(self, wave: str, source: str, files: int, size: int) -> None:
+        self._copy("distcp", wave, lambda fast: self.distcp_command(source, files, size, fast), lambda: ())
+
+    def put_command(self, folder: str, fast: bool = True) -> str:
+        options = [*self._defines({}), "-put", "-f", *(["-d", "-t", "8"] if fast else [])]
+        return f"{shlex.join(['hadoop', 'fs', *options])} {folder}/* {shlex.quote(str(self._site.warehouse))}"
+
+    def download_command(self, folder: str) -> str:
+        return f"{_DOWNLOADS[self._site.transfer]} {folder}"
+
+    def put_through_disk(self, wave: str, store: Store, sizes: Mapping[str, int]) -> None:
+        """Brings a wave's files to the master's disk, and from there into the warehouse."""
+        temp, needed = shlex.quote(self._site.master.temp_dir), sum(sizes.values())
+        free = int(self.run("Measuring the master's disk", f"df -Pk {temp}").split()[-3]) * 1024
+        if free < needed * 1.05:
+            cause = (
+                f"{self._site.master.temp_dir} on the master has {size_text(free)} free and needs {size_text(needed)}."
+            )
+            raise Failed(cause, "Lower `master.wave_bytes`, or name another `master.temp_dir`.", "disk_full")
+        # The folder is named for the wave, so a repeated copy clears what a killed one left.
+        start = f'work={temp}/bq2hive-{wave}; rm -rf "$work"; mkdir -m 700 "$work" && cd "$work" || exit\n'
+        start += "trap 'rm -rf \"$work\"' EXIT; set -e; mkdir flat tree\n"
+        if self._site.transfer == "sftp":
+            fetch = "tar -x -f - -C tree\n"
+        else:
+            # Listed objects land side by side, so a script from standard input moves each into its folder.
+            fetch = f"cat >list; grep '^gs://' list | {self.download_command('flat')}; grep -v '^gs://' list | sh -e\n"
+
+        def given() -> Iterable[bytes]:
+            if self._site.transfer == "sftp":
+                return _paced(_as_tar(store, wave, sizes), self._site.bandwidth)
+            lines = [f"{store.uri}/{wave}/{path}" for path in sizes]
+            folders = sorted({f"tree/{dirname(path)}" for path in sizes})
+            lines += [shlex.join(["mkdir", "-p", *folders[n : n + 200]]) for n in range(0, len(folders), 200)]
+            lines += [shlex.join(["mv", f"flat/{basename(path)}", f"tree/{path}"]) for path in sizes]
+            return ["\n".join([*lines, ""]).encode()]
+
+        self._copy(self._site.transfer, wave, lambda fast: start + fetch + self.put_command("tree", fast), given)
+
+    def crc32c(self, patterns: Sequence[str], files: int) -> dict[str, str | None]:
+        """Each matching file's CRC32C as the file system reports it, or None where it offers none that compares."""
+        checkers = min(8, math.ceil(files / _PATHS_PER_CHECKER)) if len(patterns) > 1 else 1
+        command = "hadoop fs -Ddfs.checksum.combine.mode=COMPOSITE_CRC -checksum"
+        output = self._for_paths("Checking the copied files", command, patterns, checkers)
+        lines = (line.split("\t") for line in output.splitlines())
+        return {
+            path_of(line[0]): line[2].strip()[-8:].zfill(8) if line[1] == "COMPOSITE-CRC32C" else None
+            for line in lines
+            if len(line) >= 2
+        }
+
+    def sha256(self, sizes: Mapping[str, int]) -> dict[str, str]:
+        """Hashes the files' bytes on the master. One JVM prints them all, and their true sizes cut the stream up."""
+        script = (
+            'list=$(mktemp) || exit; trap \'rm -f "$list"\' EXIT; cat >"$list"\n'
+            "cut -d ' ' -f 2- \"$list\" | tr '\\n' '\\0' | xargs -0 hadoop fs -cat | "
+            'while read -r size path <&3; do echo "$(head -c "$size" | sha256sum) $path"; done 3<"$list"'
+        )
+        listing = "".join(f"{size} {uri}\n" for uri, size in sizes.items())
+        output = self.run("Hashing the copied files", script, [listing.encode()])
+        return {path_of(uri): digest for digest, uri in re.findall(r"(?m)^([0-9a-f]{64}) +- (.+)$", output)}
+
+    def listing(self, patterns: Sequence[str], options: str = "-d") -> dict[str, int | None]:
+        """Each match's size by its path, with None for a folder. What does not exist is left out."""
+        output = self._for_paths("Listing the warehouse", f"hadoop fs -ls {options}", patterns)
+        return {path_of(path): None if kind == "d" else int(size) for kind, _, size, path in _LISTED.findall(output)}
+
+    def remove(self, uris: Sequence[str]) -> None:
+        self._for_paths("Removing files", "hadoop fs -rm -r -f -skipTrash", [escape_glob(uri) for uri in uris])
+
+    def space_left(self) -> int | None:
+        """The smaller of the warehouse's remaining quota and the file system's free space, before replication."""
+        folder = shlex.quote(str(self._site.warehouse))
+        script = f'd={folder}; until hadoop fs -count -q "$d" 2>/dev/null; do d=${{d%/*}}; case $d in *://*/*) ;; '
+        script += '*) d=$d/; break ;; esac; done; hadoop fs -df "$d"'
+        lines = [line.split() for line in self.run("Measuring the warehouse", script).splitlines()]
+        limits = [int(line[3]) for line in lines if len(line) in (5, 8) and line[3].lstrip("-").isdigit()]
+        return min(limits, default=None)
+
+    def _defines(self, more: Mapping[str, str]) -> list[str]:
+        settings = _QUICK_CLOSE | ({"fs.permissions.umask-mode": self._umask} if self._umask else {}) | dict(more)
+        return [f"-D{key}={value}" for key, value in settings.items()]
+
+    def _copy(
+        self, program: str, wave: str, script: Callable[[bool], str], given: Callable[[], Iterable[bytes]]
+    ) -> None:
+        # A copy that outlived a dropped connection holds the lock, so its successor waits instead of writing beside it.
+        lock = f"{shlex.quote(self._site.master.temp_dir)}/bq2hive-{wave}.lock"
+        while True:
+            fast = self._has_fast_options
+            locked = f"exec 9>{lock}; command -v flock >/dev/null && flock 9\n({script(fast)}\n); status=$?\n"
+            finished = self._shell.run(f"{locked}rm -f {lock}; exit $status", given())
+            unknown_option = r"Illegal option|Unrecognized option|/-(direct|numListstatusThreads)\b"
+            if not (fast and finished.status and re.search(unknown_option, "\n".join(finished.errors))):
+                return _require_success(f"Copying with {program}", finished)
+            self._has_fast_options = False
+
+    def _for_paths(self, doing: str, command: str, paths: Sequence[str], processes: int = 1) -> str:
+        if not paths:
+            return ""
+        spread = f"-P {processes} -n {math.ceil(len(paths) / processes)} " if processes > 1 else ""
+        finished = self._shell.run(f"xargs -0 {spread}{command}", ["\0".join(paths).encode()])
+        # xargs exits with 123 when a path is absent, which the caller sees from the output.
+        absent = finished.status == 123 and all("No such file" in line or " WARN " in line for line in finished.errors)
+        if not absent:
+            _require_success(doing, finished)
+        return finished.output
+
+    def run(self, doing: str, script: str, given: Iterable[bytes] = ()) -> str:
+        finished = self._shell.run(script, given)
+        _require_success(doing, finished)
+        return finished.output
+
+
+def path_of(uri: str) -> str:
+    """Without the scheme and host, which Hadoop spells in its own way."""
+    return re.sub(r"^[a-z0-9]+:(//[^/]*)?", "", uri)
+
+
+def escape_glob(uri: str) -> str:
+    return re.sub(r"([*?\[\]{}\\])", r"\\\1", uri)
+
+
+def _require_success(doing: str, finished: Finished) -> None:
+    if finished.status:
+        cause = f"{doing} failed on the master with exit status {finished.status}:\n{finished.telling_lines()}"
+        for pattern, reason, remedy in _LASTING_TROUBLE:
+            if re.search(pattern, "\n".join(finished.errors)):
+                raise Failed(cause, remedy, reason)
+        raise Transient(cause, "`bq2hive doctor` tries each link by itself.", "cluster_command")
+
+
+def _as_tar(store: Store, wave: str, sizes: Mapping[str, int]) -> Iterator[bytes]:
+    for path in sizes:
+        with store.open(f"{wave}/{path}") as file:
+            entry = tarfile.TarInfo(path)
+            entry.size, entry.mtime = file.seek(0, 2), 1
+            file.seek(0)
+            yield entry.tobuf()
+            yield from iter(lambda: file.read(_MEGABYTE // 4), b"")
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(tarfile.RECORDSIZE)
+
+
+def _paced(blocks: Iterable[bytes], bytes_per_second: int | None) -> Iterator[bytes]:
+    for block in blocks:
+        due = time.monotonic() + (len(block) / bytes_per_second if bytes_per_second else 0)
+        yield block
+        time.sleep(max(0, due - time.monotonic()))

@@ -1,0 +1,124 @@
+"""Runs shell scripts on the master: over SSH, or directly when bq2hive runs there."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bq2hive.core.errors import Failed
+from bq2hive.core.site import Master
+
+if TYPE_CHECKING:
+    from bq2hive.systems.ssh import SshConnection
+
+_BLOCK = 1 << 18
+_TELLING = re.compile(r"(?i)exception|error|denied|not found|no such|no space|quota|failed|illegal|invalid|cannot")
+_ERROR_LINES_KEPT = 200
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`errors` holds the last lines of standard error that seem to tell a cause, or else just its last lines."""
+
+    status: int
+    output: str
+    errors: tuple[str, ...]
+
+    def telling_lines(self) -> str:
+        lines = self.errors or tuple(self.output[-2000:].splitlines()[-4:])
+        shown = list(dict.fromkeys(line.strip()[:400] for line in lines))
+        return "\n".join(f"  {line}" for line in (shown if len(shown) <= 6 else [*shown[:3], *shown[-3:]]))
+
+
+class Shell:
+    def __init__(self, master: Master, ssh: SshConnection | None) -> None:
+        self._ssh, self._interrupted = ssh, False
+        self._preamble = f"{{ {master.setup}\n}} >&2 </dev/null\n" if master.setup else ""
+        if master.kinit:
+            # A ticket cache of its own for each command leaves the user's tickets alone and never grows stale.
+            keytab, principal = shlex.quote(master.kinit.keytab), shlex.quote(master.kinit.principal)
+            self._preamble += (
+                'tickets=$(mktemp) || exit\ntrap \'rm -f "$tickets"\' EXIT\nexport KRB5CCNAME="FILE:$tickets"\n'
+                f"kinit -kt {keytab} {principal} >&2 </dev/null || exit\n"
+            )
+
+    def command(self, script: str) -> str:
+        return shlex.join(["sh", "-c", f"{self._preamble}({script}\n)"])
+
+    def run(self, script: str, given: Iterable[bytes] = ()) -> Finished:
+        """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three."""
+        if self._interrupted:
+            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+        if self._ssh is None:
+            return self._run_here(script, given)
+        channel = self._ssh.start(self.command(script))
+        with contextlib.closing(channel):
+            output, errors = _exchange(
+                given, channel.sendall, channel.shutdown_write, channel.recv, channel.recv_stderr
+            )
+            status = channel.recv_exit_status()
+            if status == -1 and not channel.get_transport().is_active():
+                raise self._ssh.lost()
+        return Finished(status, output, errors)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        if self._ssh:
+            self._ssh.close()
+
+    def _run_here(self, script: str, given: Iterable[bytes]) -> Finished:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(shlex.split(self.command(script)), stdin=pipe, stdout=pipe, stderr=pipe) as child:
+            assert child.stdin and child.stdout and child.stderr
+            output, errors = _exchange(
+                given, child.stdin.write, child.stdin.close, child.stdout.read, child.stderr.read
+            )
+        return Finished(child.returncode, output, errors)
+
+
+def _exchange(
+    given: Iterable[bytes],
+    send: Callable[[bytes], object],
+    end_input: Callable[[], object],
+    receive: Callable[[int], bytes],
+    receive_errors: Callable[[int], bytes],
+) -> tuple[str, tuple[str, ...]]:
+    def feed() -> None:
+        try:
+            for block in given:
+                try:
+                    send(block)
+                except (OSError, EOFError):
+                    return  # the command has ended, and its exit status tells why
+        finally:
+            with contextlib.suppress(OSError, EOFError):
+                end_input()
+
+    with ThreadPoolExecutor(2, f"{threading.current_thread().name}-shell") as pool:
+        fed, errors = pool.submit(feed), pool.submit(_telling_lines, receive_errors)
+        output = b"".join(iter(lambda: receive(_BLOCK), b""))
+        fed.result()
+        return output.decode(errors="replace"), errors.result()
+
+
+def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:
+    telling: deque[str] = deque(maxlen=_ERROR_LINES_KEPT)
+    last: deque[str] = deque(maxlen=4)
+    rest = b""
+    while True:
+        block = receive(_BLOCK)
+        *lines, rest = (rest[-1000:] + (block or b"\n")).split(b"\n")
+        for line in (line[-1000:].decode(errors="replace") for line in lines if line.strip()):
+            last.append(line)
+            if _TELLING.search(line) and not line.lstrip().startswith("at "):
+                telling.append(line)
+        if not block:
+            return tuple(telling or last)

@@ -1,0 +1,74 @@
+"""The local SQLite file. It is a cache for resuming and a history for reports: losing it never changes a table."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bq2hive.core.errors import UsageError
+from bq2hive.core.outcome import Outcome
+
+VERSION = 1
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS memos (site TEXT, key TEXT, value TEXT, PRIMARY KEY (site, key));
+CREATE TABLE IF NOT EXISTS outcomes (site TEXT, run TEXT, command TEXT, ended REAL, target TEXT, outcome TEXT);
+CREATE INDEX IF NOT EXISTS outcomes_by_target ON outcomes (site, target, ended);
+PRAGMA user_version = {VERSION};
+"""
+
+
+class State:
+    """`site` keeps apart the sites that share one folder. Unless `writable`, nothing is created on disk."""
+
+    def __init__(self, folder: Path, site: str, writable: bool) -> None:
+        self._site, self._lock, path = site, threading.Lock(), folder / "state.db"
+        try:
+            if writable:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            place = path if writable or path.exists() else ":memory:"
+            self._database = sqlite3.connect(place, timeout=60, isolation_level=None, check_same_thread=False)
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise UsageError(f"A newer bq2hive wrote {path}.", "Upgrade, or name another `state_dir`.")
+            if version < VERSION:
+                self._database.executescript(_SCHEMA)
+            self._database.execute("PRAGMA synchronous = OFF")
+        except (OSError, sqlite3.Error) as error:
+            remedy = "Delete it, which loses only history, or name another `state_dir` in the site file."
+            raise UsageError(f"Cannot use {path}: {error}.", remedy) from None
+
+    def recall(self, key: str) -> str | None:
+        return next((row[0] for row in self._run("SELECT value FROM memos WHERE site = ? AND key = ?", key)), None)
+
+    def remember(self, key: str, value: str) -> None:
+        self._run("REPLACE INTO memos VALUES (?, ?, ?)", key, value)
+
+    def forget(self, prefix: str) -> None:
+        self._run("DELETE FROM memos WHERE site = ? AND key >= ? AND key < ?", prefix, prefix + "\uffff")
+
+    def record(self, run: str, command: str, outcomes: Sequence[Outcome]) -> None:
+        rows = [(self._site, run, command, time.time(), o.target, json.dumps(_stored(o))) for o in outcomes]
+        with self._lock, self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def history(self, target: str) -> list[tuple[str, float, Outcome]]:
+        """Each command, its time and its outcome, newest first."""
+        query = "SELECT command, ended, outcome FROM outcomes WHERE site = ? AND target = ? ORDER BY ended DESC"
+        return [(command, ended, Outcome(**json.loads(text))) for command, ended, text in self._run(query, target)]
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _run(self, sql: str, *values: Any) -> list[Any]:
+        with self._lock:
+            return self._database.execute(sql, (self._site, *values)).fetchall()
+
+
+def _stored(outcome: Outcome) -> dict[str, Any]:
+    return outcome.to_json() | {"ddl": []}
