@@ -36,6 +36,17 @@ def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Ar
     return change(array)
 
 
+def map_table_leaves(rows: pa.Table, change: Callable[[pa.Array], pa.Array], *type_names: str) -> pa.Table:
+    """Rebuilds the columns that have one of these Arrow types in them. A NULL struct's fields all become NULL."""
+    columns = [
+        pa.chunked_array([map_leaves(chunk, change) for chunk in column.chunks])
+        if column.num_chunks and any(name in str(column.type) for name in type_names)
+        else column
+        for column in rows.columns
+    ]
+    return pa.Table.from_arrays(columns, rows.column_names)
+
+
 def numbers(array: pa.Array) -> np.ndarray:
     """A date's days, a timestamp's microseconds or a double's bits, with 0 for NULL."""
     return np.asarray(array.view(pa.int32() if pa.types.is_date32(array.type) else pa.int64()).fill_null(0))

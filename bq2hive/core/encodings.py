@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bq2hive.core.arrays import map_leaves, numbers
-from bq2hive.core.hazards import ADDED_FIELD, CALENDAR_GAP_DAYS, CLOCK_GAP, DAY_MICROS, Hazard
+from bq2hive.core.arrays import map_table_leaves, numbers
+from bq2hive.core.hazards import CALENDAR_GAP_DAYS, CLOCK_GAP, DAY_MICROS, Hazard
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,6 @@ class Reading:
     encoding: Encoding
     misread: frozenset[Hazard] = frozenset()
     misread_by_rows: frozenset[Hazard] = frozenset()
-
-    @property
-    def reads_added_fields(self) -> bool:
-        return all(hazard.kind != ADDED_FIELD for hazard in self.misread)
 
 
 @dataclass(frozen=True)
@@ -93,13 +89,7 @@ def to_julian(rows: pa.Table) -> pa.Table:
         moved = (times + shift * per_day).astype(times.dtype)
         return pa.array(moved, mask=np.asarray(values.is_null())).view(values.type)
 
-    columns = [
-        pa.chunked_array([map_leaves(chunk, recount) for chunk in column.chunks], column.type)
-        if "date32" in (text := str(column.type)) or "timestamp" in text
-        else column
-        for column in rows.columns
-    ]
-    return pa.Table.from_arrays(columns, rows.column_names)
+    return map_table_leaves(rows, recount, "date32", "timestamp")
 
 
 # The calendars start two days apart, and drift by a day after each leap day that only the Julian one has.

@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import numpy as np
 
-from bq2hive.core.hazards import CLOCK_GAP, DAY_MICROS, EPOCH, TIME_SPANS, Hazard, inner_place
+from bq2hive.core.hazards import CLOCK_GAP, DAY_MICROS, EPOCH, TIME_SPANS, Hazard, in_table, inner_place, is_nested
 from bq2hive.core.partitions import TIME_UNITS
 from bq2hive.core.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, TableName, walk
+from bq2hive.core.shaping import arrow_type
 from bq2hive.core.types import Column
 
 REST = "rest"
@@ -133,7 +134,7 @@ def search_hazards(
     snapshot_ms: int | None,
 ) -> tuple[str, list[tuple[Hazard, str]]]:
     """A query with one column for each hazard and Hive path in the list, holding an example or NULL."""
-    items, searched = [], []
+    items, searched, has_nested = [], [], any(is_nested(arrow_type(column)) for column in columns)
 
     def visit(column: Column, fields: Sequence[Field], value: str, path: str, place: str, unnests: list[str]) -> None:
         field = next((field for field in fields if field.name.lower() == column.source.name.lower()), None)
@@ -147,7 +148,9 @@ def search_hazards(
         for child in column.fields if field.type == "STRUCT" else ():
             visit(child, field.fields, f"{value}.", f"{path}.", inner_place(place, False), unnests)
         for hazard in sorted(hazards):
-            if hazard.place == place and (test := _holds(hazard.kind, column.family, value, zone)):
+            if hazard.place == in_table(place, has_nested) and (
+                test := _holds(hazard.kind, column.family, value, zone)
+            ):
                 example = f"IF({test}, CAST({value} AS STRING), NULL)"
                 for unnest in reversed(unnests):
                     example = f"(SELECT MIN({example}) FROM {unnest})"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.arrays import list_lengths, numbers
-from bq2hive.core.shaping import hive_type_of
+from bq2hive.core.shaping import arrow_type, hive_type_of
+from bq2hive.core.types import Column
 
 SECOND_MICROS = 1_000_000
 DAY_MICROS = 86_400 * SECOND_MICROS
@@ -64,6 +65,8 @@ TIME_SPANS = {
 }
 CLOCK_GAP = "clock_gap"
 ADDED_FIELD = "added_field"
+PLACES = ("column", "array", "struct", "nested")
+BESIDE_NESTED = " beside nested"
 DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
     CLOCK_GAP: "a timestamp that HiveServer2's zone skips when its clocks go forward",
     ADDED_FIELD: "a field that older files lack",
@@ -72,6 +75,7 @@ DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
     "null_element": "a NULL inside an array",
     "long_array": "an array of more than 1,000 elements",
     "null_struct": "a NULL struct",
+    "struct_of_nulls": "a struct whose fields are all NULL",
     "lone_empty_string": "an array whose only element is empty",
     "special_float": "NaN or an infinity",
     "negative_zero": "a negative zero",
@@ -81,7 +85,7 @@ DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
 class Hazard(NamedTuple):
     """A kind of value in a place, since Hive has separate readers for each place.
 
-    The places are `column`, `array` (a column that is an array of scalars), `struct` (a field with no array above it)
+    The places are `column`, `array` (a column that is an array of scalars), `struct` (a scalar field of a column)
     and `nested` (anything else). A `kind` is in DESCRIPTIONS, or is a Hive type and means any value of that type.
     """
 
@@ -98,18 +102,39 @@ Findings = dict[Hazard, dict[str, str]]
 
 def find_hazards(rows: pa.Table, zone: str | None) -> Findings:
     found: Findings = {}
+    has_nested = any(map(is_nested, rows.schema.types))
     for name, column in zip(rows.column_names, rows.columns, strict=True):
         for chunk in column.chunks:
             for path, place, values in _places(chunk, name, "column"):
                 for kind, example in _kinds(values, zone):
-                    found.setdefault(Hazard(kind, place), {}).setdefault(path, example)
+                    found.setdefault(Hazard(kind, in_table(place, has_nested)), {}).setdefault(path, example)
     return found
 
 
+def added_hazards(columns: Sequence[Column], added_paths: Collection[str]) -> set[Hazard]:
+    kinds = {column.source.name.lower(): arrow_type(column) for column in columns}
+    has_nested = any(map(is_nested, kinds.values()))
+
+    def place(kind: pa.DataType) -> str:
+        flat = "array" if pa.types.is_list(kind) else "struct" if pa.types.is_struct(kind) else "column"
+        return "nested" if is_nested(kind) else in_table(flat, has_nested)
+
+    return {Hazard(ADDED_FIELD, place(kinds[path.partition(".")[0]])) for path in added_paths}
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return any(pa.types.is_nested(kind.field(number).type) for number in range(kind.num_fields))
+
+
+def in_table(place: str, has_nested: bool) -> str:
+    """One nested column keeps Hive from vectorising any of a Parquet table, which changes how the others are read."""
+    return place + BESIDE_NESTED if has_nested and place in ("array", "struct") else place
+
+
 def inner_place(place: str, is_array: bool, holds_structs: bool = False) -> str:
-    if is_array:
-        return "array" if place == "column" and not holds_structs else "nested"
-    return "struct" if place in ("column", "struct") else "nested"
+    if place != "column" or holds_structs:
+        return "nested"
+    return "array" if is_array else "struct"
 
 
 def _places(values: pa.Array, path: str, place: str) -> Iterator[tuple[str, str, pa.Array]]:
@@ -141,6 +166,11 @@ def _kinds(values: pa.Array, zone: str | None) -> Iterator[tuple[str, str]]:
     elif pa.types.is_struct(kind):
         if values.null_count:
             yield "null_struct", ""
+        fields = values.flatten()
+        if all(field.null_count > values.null_count for field in fields):
+            blank = reduce(pc.and_, (field.is_null() for field in fields))
+            if blank.true_count > values.null_count:
+                yield "struct_of_nulls", ""
     elif values.null_count < len(values):
         family = hive_type_of(kind).partition("(")[0]
         yield family, ""

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bq2hive.core.site import Hive
 
 _URL = re.compile(r"jdbc:hive2://(?P<hosts>[^/;?#]+)(?:/[^;?#]*)?(?P<session>;[^?#]*)?(?:\?(?P<conf>[^#]*))?(?:#.*)?")
 _SAME_MEANING = {
@@ -38,3 +41,19 @@ def settings_from_url(url: str) -> dict[str, Any]:
 
 def _pairs(text: str | None) -> dict[str, str]:
     return {key: value for key, _, value in (item.partition("=") for item in (text or "").split(";") if item)}
+
+
+def url_from_settings(hive: Hive) -> str:
+    """For Apache's driver. The password is passed beside the URL, never in it."""
+    session = (
+        {"serviceDiscoveryMode": "zooKeeper", "zooKeeperNamespace": hive.zookeeper_namespace} if hive.zookeeper else {}
+    )
+    if hive.transport == "http":
+        session |= {"transportMode": "http", "httpPath": hive.http_path}
+    if hive.auth == "kerberos":
+        # The driver insists on a realm, and then takes the right one from the Kerberos configuration.
+        principal = hive.service_principal + "@REALM" * ("@" not in hive.service_principal)
+        session |= {"principal": principal, "kerberosAuthType": "fromSubject"}
+    session |= {"auth": "noSasl"} if hive.auth == "nosasl" else {}
+    session |= {"ssl": "true"} if hive.tls else {}
+    return f"jdbc:hive2://{hive.zookeeper or hive.address}/default" + "".join(f";{k}={v}" for k, v in session.items())

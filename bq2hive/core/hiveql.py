@@ -65,8 +65,8 @@ def rename_table(old: Target, new: Target) -> str:
     return f"ALTER TABLE {table_name(old)} RENAME TO {table_name(new)}"
 
 
-def set_properties(target: Target, properties: Mapping[str, str], kind: str = "TABLE") -> str:
-    return f"ALTER {kind} {table_name(target)} SET TBLPROPERTIES ({_properties(properties)})"
+def set_properties(target: Target, properties: Mapping[str, str]) -> str:
+    return f"ALTER TABLE {table_name(target)} SET TBLPROPERTIES ({_properties(properties)})"
 
 
 def add_columns(target: Target, columns: Sequence[HiveColumn]) -> str:
@@ -80,10 +80,10 @@ def grant(target: Target, privilege: str, kind: str, principal: str, grantable: 
     )
 
 
-def create_marker_view(target: Target, properties: Mapping[str, str]) -> str:
-    return (
-        f"CREATE VIEW IF NOT EXISTS {table_name(target)} TBLPROPERTIES ({_properties(properties)}) AS SELECT 1 AS one"
-    )
+def create_marker(target: Target, properties: Mapping[str, str]) -> str:
+    """A table that exists only for its properties. Managed, so that its empty folder goes with it."""
+    listed = _properties({"transactional": "false", **properties})
+    return f"CREATE TABLE IF NOT EXISTS {table_name(target)} (unused int) STORED AS TEXTFILE TBLPROPERTIES ({listed})"
 
 
 def add_partitions(target: Target, keys: Sequence[str], locations: Mapping[Values, str]) -> list[str]:

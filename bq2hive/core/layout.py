@@ -44,7 +44,7 @@ class Definition:
 
 @dataclass(frozen=True)
 class Layout:
-    """`columns` are those in the files. Columns that are partition keys come last, and Hive ignores them there.
+    """`columns` are all that are moved. Those that are partition keys come last.
 
     `inputs` are further columns that are read only to derive keys from. `aligned` says that every Hive partition is
     fed by exactly one of the source's partitions or shards.
@@ -62,6 +62,11 @@ class Layout:
     def key_columns(self, kept: Collection[str] = ()) -> set[str]:
         """The columns that exist in Hive only as partition keys."""
         return {key.name for key in self.keys if key.rule == "column" and key.name not in kept}
+
+    @property
+    def file_columns(self) -> list[Column]:
+        """A string key is in the files too, unread, in case it turns out that its column must stay in the table."""
+        return self.data_columns(kept=[key.name for key in self.keys if key.type == "string"])
 
     def data_columns(self, kept: Collection[str] = ()) -> list[Column]:
         only_keys = self.key_columns(kept)
@@ -116,7 +121,10 @@ def build_layout(table: SourceTable, options: Options, names: Mapping[str, Mappi
     if len(layout.key_columns()) == len(columns):
         layout = replace(layout, keys=tuple(_beside_its_column(key, taken) for key in keys))
     only_keys = layout.key_columns()
-    layout = replace(layout, columns=tuple(sorted(columns, key=lambda column: column.name in only_keys)))
+    layout = replace(
+        layout,
+        columns=tuple(sorted(columns, key=lambda c: (c.name in only_keys, c.name in only_keys and c.type != "string"))),
+    )
     return _with_buckets(layout, options)
 
 

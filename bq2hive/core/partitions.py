@@ -54,9 +54,9 @@ def derive(key: Key, source: pa.Array) -> tuple[pa.Array, bool]:
         micros = numbers(source).astype(np.int64) * (DAY_MICROS if pa.types.is_date(source.type) else 1)
         unit = TIME_UNITS.get(key.rule, "D")
         periods = micros.view("datetime64[us]").astype(f"datetime64[{unit}]").view(np.int64)
-        # Hive 2.3 would turn a day that its calendar lacks into another one.
-        lacking = (periods >= CALENDAR_GAP_DAYS.start) & (periods < CALENDAR_GAP_DAYS.stop) & (unit == "D")
-        return pa.array(periods, mask=np.asarray(source.is_null()) | lacking), not lacking.any()
+        # Hive 2.3 would turn a day that its calendar lacks into another one, so no derived key is such a day.
+        lacking = (periods >= CALENDAR_GAP_DAYS.start) & (periods < CALENDAR_GAP_DAYS.stop) & (key.rule == "day")
+        return pa.array(periods, mask=np.asarray(source.is_null()) | lacking), True
     if not pa.types.is_string(source.type):
         return source, True
     encoded = source.dictionary_encode()

@@ -12,6 +12,7 @@ from bq2hive.core import drift, googlesql, watermarks
 from bq2hive.core.encodings import HiveProfile
 from bq2hive.core.errors import Refused
 from bq2hive.core.googlesql import REST
+from bq2hive.core.hazards import added_hazards
 from bq2hive.core.layout import Layout, build_layout
 from bq2hive.core.ledger import Ledger, Load
 from bq2hive.core.records import Job, TablePlan
@@ -203,14 +204,17 @@ def _changed_settings(plan: TablePlan, old: Load, profile: HiveProfile | None) -
 
 
 def _drift_needs_reload(plan: TablePlan, old: Load, profile: HiveProfile | None) -> str:
-    moved = moved_paths(plan.layout.columns)
+    columns = plan.layout.columns
+    moved = moved_paths(columns)
     if widened := [path for path, (_, kind) in moved.items() if old.moved.get(path, ("", kind))[1] != kind]:
         return f"the type of {_some(widened)} changed"
     added = [path for path, (name, _) in moved.items() if name and path not in old.moved]
     reading = profile.reading(old.encoding) if profile else None
     # A table whose files Hive owns can only gain whole columns, at its end.
     in_place = plan.layout.table_type == "external" or not (old.kept_keys or any("." in path for path in added))
-    if added and not (in_place and (reading is None or reading.reads_added_fields)):
+    # Hive 4 matches ORC columns by position, and would take a new one for the string key at the end of the old files.
+    in_place &= old.definition.format != "orc" or all(key.rule != "column" or key.type != "string" for key in old.keys)
+    if added and not (in_place and (reading is None or reading.misread.isdisjoint(added_hazards(columns, added)))):
         return f"this Hive would not read {_some(added)} as NULL in the older files"
     if old.partitioning != plan.table.partitioning and plan.job.options.mode == "overwrite":
         return "its partitioning in BigQuery changed"

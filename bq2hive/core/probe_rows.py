@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bq2hive.core.hazards import ADDED_FIELD, CLOCK_GAP, EPOCH, Hazard, clock_gaps
+from bq2hive.core.hazards import ADDED_FIELD, CLOCK_GAP, EPOCH, PLACES, Hazard, clock_gaps, in_table
 from bq2hive.core.schema import Field
 from bq2hive.core.shaping import arrow_type
 from bq2hive.core.types import Column
@@ -36,7 +36,7 @@ _SAMPLES: list[tuple[str, str, list[Any]]] = [
     ("smallint", "smallint", [-32768, 32767]),
     ("int", "int", [-(2**31), 2**31 - 1]),
     ("bigint", "bigint", [-(2**63), 2**63 - 1, 0]),
-    ("float", "float", [1.5, -(2.0**100)]),
+    ("float", "float", [1.5, -2.25]),
     ("double", "double", [0.1, 5e-324, 1.7976931348623157e308]),
     ("special_float", "double", [math.nan, math.inf, -math.inf, 1.0]),
     ("negative_zero", "double", [-0.0, 1.0]),
@@ -80,16 +80,26 @@ class Trial:
     stored: Column | None
     values: list[Any]
 
+    @property
+    def builds_on(self) -> Hazard | None:
+        """If ordinary values of its type are misread in its place, there is no need to try it."""
+        leaf = self.declared.fields[0] if self.declared.fields else self.declared
+        ordinary = self.hazard.kind in (leaf.family, ADDED_FIELD)
+        return None if ordinary or leaf.family != "timestamp" else Hazard(leaf.family, self.hazard.place)
 
-def trials(zone: str | None) -> list[Trial]:
-    found: list[Trial] = []
-    for hazard, declared, stored, values in _designs(zone):
-        name = f"c{len(found)}"
-        named = (
-            replace(column, name=name, source=Field(name, "")) if column else None for column in (declared, stored)
-        )
-        found.append(Trial(hazard, next(named) or declared, next(named), list(islice(cycle(values), ROWS))))
-    return found
+
+def trials(zone: str | None) -> dict[str, list[Trial]]:
+    """By the table that they are tried in, which is one for each place."""
+    tables: dict[str, list[Trial]] = {place: [] for place in PLACES}
+    for number, (hazard, declared, stored, samples) in enumerate(_designs(zone)):
+        values = list(islice(cycle(samples), ROWS))
+        for table in {hazard.place, "nested"} if hazard.place != "column" else {"column"}:
+            name = f"{table}_{number}"
+            named = [replace(column, name=name) if column else None for column in (declared, stored)]
+            placed = Hazard(hazard.kind, in_table(hazard.place, table == "nested"))
+            tables[table].append(Trial(placed, named[0] or declared, named[1], values))
+    # Added columns come last, as they do in a table that has drifted. Hive 4 matches ORC columns by position.
+    return {place: sorted(found, key=lambda trial: trial.stored is None) for place, found in tables.items()}
 
 
 def stored_rows(chosen: Sequence[Trial]) -> pa.Table:
@@ -117,7 +127,7 @@ def _designs(zone: str | None) -> Iterator[tuple[Hazard, Column, Column | None, 
         one, many, with_null = _scalar("v", hive_type), _scalar("w", hive_type, True), [*samples, None]
         yield plain(kind, "column", one, with_null)
         yield plain(kind, "array", many, [[value, samples[0]] for value in samples])
-        yield plain(kind, "struct", _struct("s", one), [{"v": value} for value in with_null])
+        yield plain(kind, "struct", _struct("s", one, _scalar("n", "int")), [{"v": v, "n": 1} for v in with_null])
         yield plain(kind, "nested", _struct("s", one, many, repeated=True), [[{"v": v, "w": [v]}] for v in samples])
     number, text = _scalar("v", "bigint"), _scalar("t", "string")
     for element, value in (("bigint", 7), ("string", "x")):
@@ -128,20 +138,24 @@ def _designs(zone: str | None) -> Iterator[tuple[Hazard, Column, Column | None, 
             lists = [[value], odd, [value, value], odd, odd]
             yield plain(kind, "array", array, lists)
             yield plain(kind, "nested", _struct("s", number, array), [{"v": 1, "w": item} for item in lists])
-            yield plain(kind, "nested", _struct("s", array, repeated=True), [[{"w": item}] for item in lists])
+            yield plain(kind, "nested", _struct("s", number, array, repeated=True), [[{"v": 1, "w": w}] for w in lists])
     for kind, odd_array in (("empty_array", []), ("null_array", None)):
-        yield plain(kind, "nested", _struct("s", number, repeated=True), [[{"v": 1}], odd_array, [{"v": None}]])
-    structs = [{"v": 1, "t": "x"}, None, {"v": None, "t": None}]
-    yield plain("null_struct", "struct", _struct("s", number, text), structs)
-    yield plain("null_struct", "struct", _struct("s", _struct("i", number, text)), [*({"i": s} for s in structs), None])
-    inner = _struct("s", _struct("i", number, text), repeated=True)
-    yield plain("null_struct", "nested", inner, [[{"i": struct}] for struct in structs])
+        yield plain(kind, "nested", _struct("s", number, repeated=True), [[{"v": 1}], odd_array, [{"v": 2}]])
+    structs = [{"v": 1, "t": "x"}, {"v": None, "t": "y"}]
+    inner = _struct("i", number, text)
+    for kind, odd in (("null_struct", None), ("struct_of_nulls", {"v": None, "t": None})):
+        yield plain(kind, "struct", _struct("s", number, text), [*structs, odd])
+        for repeated in (False, True):
+            outer = [{"n": 1, "i": struct} for struct in (*structs, odd)]
+            column = _struct("s", _scalar("n", "int"), inner, repeated=repeated)
+            yield plain(kind, "nested", column, [[struct] for struct in outer] if repeated else outer)
+    yield plain("struct_of_nulls", "nested", _struct("s", number, repeated=True), [[{"v": 1}], [{"v": None}]])
     added = (_scalar("a", "string"), _scalar("b", "bigint", True), _struct("c", number))
-    for place, column in zip(("column", "array", "struct"), added, strict=True):
-        yield Hazard(ADDED_FIELD, place), column, None, [None]
-    for place, extra, wrap in (("struct", (added[0], added[2]), False), ("nested", added, True)):
+    for place, extra, wrap in (("struct", added[:1], False), ("nested", added, False), ("nested", added, True)):
         declared, stored = (_struct("s", number, text, *more, repeated=wrap) for more in (extra, ()))
         yield Hazard(ADDED_FIELD, place), declared, stored, [[structs[0]] if wrap else structs[0]]
+    for place, column in zip(PLACES, (*added, _struct("d", number, repeated=True)), strict=True):
+        yield Hazard(ADDED_FIELD, place), column, None, [None]
 
 
 def _skipped_times(zone: str | None) -> list[datetime]:

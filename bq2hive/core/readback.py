@@ -53,10 +53,13 @@ def take_sample(partition: Values, rows: pa.Table) -> Sample:
     return Sample(partition, len(rows), {leaf.expression: hash_values(leaf.values) for leaf in leaves(rows)})
 
 
-def leaves(rows: pa.Table) -> Iterator[Leaf]:
+def leaves(rows: pa.Table, widen_floats: bool = True) -> Iterator[Leaf]:
     """Scalars only: Hive prints arrays and structs as text that does not tell every value apart."""
     for field, column in zip(rows.schema, rows.columns, strict=True):
-        yield from _leaves(quote(field.name), field.type, column.to_pylist())
+        for kind, leaf in _leaves(quote(field.name), field.type, column.to_pylist()):
+            # A float reaches the client through Java's text for it, which is not always the shortest.
+            widen = widen_floats and pa.types.is_float32(kind)
+            yield Leaf(f"CAST({leaf.expression} AS DOUBLE)", leaf.values) if widen else leaf
 
 
 def hash_values(values: Iterable[Any]) -> str:
@@ -72,19 +75,19 @@ def canonical(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def _leaves(expression: str, kind: pa.DataType, values: Sequence[Any]) -> Iterator[Leaf]:
+def _leaves(expression: str, kind: pa.DataType, values: Sequence[Any]) -> Iterator[tuple[pa.DataType, Leaf]]:
     if pa.types.is_list(kind):
-        yield Leaf(f"coalesce(size({expression}), -1)", [-1 if value is None else len(value) for value in values])
+        yield kind, Leaf(f"coalesce(size({expression}), -1)", [-1 if value is None else len(value) for value in values])
         for index in _telling_indexes(values):
             elements = [value[index] if value and index < len(value) else None for value in values]
             yield from _leaves(f"{expression}[{index}]", kind.value_type, elements)
     elif pa.types.is_struct(kind):
-        yield Leaf(f"({expression} IS NULL)", [value is None for value in values])
+        yield kind, Leaf(f"({expression} IS NULL)", [value is None for value in values])
         for field in kind:
             children = [value[field.name] if value else None for value in values]
             yield from _leaves(f"{expression}.{quote(field.name)}", field.type, children)
     else:
-        yield Leaf(f"CAST({expression} AS DOUBLE)" if pa.types.is_float32(kind) else expression, list(values))
+        yield kind, Leaf(expression, list(values))
 
 
 def _telling_indexes(arrays: Sequence[Any]) -> list[int]:

@@ -129,9 +129,8 @@ class Staging:
         plan, tuning = self._plan, self._session.site.tuning
         codec = self._session.profile_of(plan)(False).codec(encoding.format, tuning.compression)
         folder, keys = load_folder(plan.job.target, self.load_id), tuple(key.name for key in plan.layout.keys)
-        return FileSpec(
-            berth.wave, folder, keys, frozenset(plan.layout.key_columns()), encoding, codec, tuning.file_bytes
-        )
+        columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
+        return FileSpec(berth.wave, folder, keys, columns, only_keys, encoding, codec, tuning.file_bytes)
 
     def _empty_file(self, spec: FileSpec) -> StagedFile:
         rows, path = empty_table(self._plan.layout.columns), f"{spec.folder}/part-{self.load_id}.{spec.encoding.format}"

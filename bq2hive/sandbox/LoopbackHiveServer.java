@@ -7,8 +7,14 @@ import org.apache.hive.service.server.HiveServer2;
 /** Hive 2.3 and 3.1 ignore hive.server2.thrift.bind.host and would listen on every interface. */
 public class LoopbackHiveServer {
     public static void main(String[] arguments) throws Exception {
+        HiveConf settings = new HiveConf();
+        if (settings.get("hive.txn.manager").endsWith("DbTxnManager")) {
+            Class.forName("org.apache.hadoop.hive.metastore.txn.TxnDbUtil")
+                .getMethod("prepDb", org.apache.hadoop.conf.Configuration.class)
+                .invoke(null, settings);
+        }
         HiveServer2 server = new HiveServer2();
-        server.init(new HiveConf());
+        server.init(settings);
         Field host = ThriftCLIService.class.getDeclaredField("hiveHost");
         host.setAccessible(true);
         for (Service service : server.getServices()) {

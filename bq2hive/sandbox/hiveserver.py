@@ -37,6 +37,7 @@ def start_apache_hive(root: Path, version: str, timezone: str, file_system: str)
         "hive.metastore.schema.verification": "false",
         "mapreduce.framework.name": "local",
         "mapreduce.jobtracker.staging.root.dir": home / "staging",
+        "mapreduce.task.io.sort.mb": 16,
         "hive.execution.engine": "mr",
         "hive.exec.submitviachild": "false",
         "hive.exec.submit.local.task.via.child": "false",
@@ -49,6 +50,13 @@ def start_apache_hive(root: Path, version: str, timezone: str, file_system: str)
         "hive.server2.materializedviews.registry.impl": "DUMMY",
         "hive.exec.counters.pull.interval": 50,
     }
+    if version == "3.1":
+        # Only this version's jars hold the code that creates the tables for ACID.
+        settings |= {
+            "hive.support.concurrency": "true",
+            "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DbTxnManager",
+            "hive.lock.sleep.between.retries": "1s",
+        }
     write_configuration(home / "hive-site.xml", settings)
     jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.java8()
     class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
@@ -101,6 +109,7 @@ def _jvm_options(home: Path, timezone: str) -> list[str]:
     return [
         *QUICK_JVM,
         "-XX:ReservedCodeCacheSize=256m",
+        "-XX:+ExitOnOutOfMemoryError",
         f"-Duser.timezone={timezone}",
         "-Dfile.encoding=UTF-8",
         "-Dderby.system.durability=test",

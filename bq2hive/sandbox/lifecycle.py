@@ -84,6 +84,8 @@ def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
     _install_google_commands(root, gcs_port)
     for server in servers:
         server.wait_until_listening()
+    # Hive 2.3 runs local jobs inside the server, where they share static state.
+    one_at_a_time = {"parallel_jobs": 1} if hive == "2.3" else {}
     return {
         "bigquery": {"project": PROJECT},
         "google": {
@@ -103,7 +105,7 @@ def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
         },
         "transfer": "gsutil" if hive == "spark" else "distcp",
         "warehouse": warehouse,
-        "hive": {"host": LOOPBACK, "port": servers[-1].port},
+        "hive": {"host": LOOPBACK, "port": servers[-1].port} | one_at_a_time,
     }
 
 

@@ -25,7 +25,7 @@ def check_footers(layout: Layout, written: Written) -> None:
         raise Failed(
             f"{written.rows:,} rows were read, but the files hold {in_footers:,}.", "Run again.", "count_mismatch"
         )
-    predicted = tuple((column.name, column.hive_type()) for column in layout.columns)
+    predicted = tuple((column.name, column.hive_type()) for column in layout.file_columns)
     for inferred in {file.columns for file in written.files} - {predicted}:
         name, kind = min(set(inferred) ^ set(predicted), default=("their order", ""))
         raise Failed(f"The files' schema is not the planned one: see {name} {kind}.", "Run again.", "schema_mismatch")
@@ -34,7 +34,7 @@ def check_footers(layout: Layout, written: Written) -> None:
 def check_partitions(hive: Hive, table: Target, definition: Definition, wanted: Collection[Values]) -> None:
     if definition.keys and (differing := set(listed_partitions(hive, table)) ^ set(wanted)):
         shown = describe(definition.key_names, min(differing, key=sort_key))
-        remedy = "Partition by another column, or set `partition_by: []`."
+        remedy = "Keep that column as text with `types`, or partition by another."
         raise Refused(
             f"The metastore did not keep the partition {shown} as it was given.", remedy, "read_back_mismatch"
         )

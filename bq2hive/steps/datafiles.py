@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import orc
 
+from bq2hive.core.arrays import map_table_leaves
 from bq2hive.core.encodings import Encoding, to_julian
 from bq2hive.core.partitions import Values
 from bq2hive.core.records import StagedFile
@@ -40,7 +41,8 @@ class DataFile:
         if self._encoding.format == "parquet":
             self._writer.write_table(rows, _ROWS_PER_GROUP)
         else:
-            self._writer.write(rows)
+            # Arrow's ORC writer shifts the values of a nested struct unless its fields are NULL wherever it is.
+            self._writer.write(map_table_leaves(rows, lambda leaf: leaf, "struct"))
 
     def close(self) -> StagedFile:
         self._upload.hold_tail()

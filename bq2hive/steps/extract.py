@@ -34,11 +34,16 @@ class Source:
 
     table: TableName
     fields: tuple[Field, ...]
-    columns: tuple[str, ...]
     condition: str
     snapshot_ms: int | None
     bytes: int
     identity: str | None
+    table_fields: tuple[Field, ...]
+    partitions: int
+
+    @property
+    def columns(self) -> list[str]:
+        return [field.name for field in self.fields]
 
 
 @dataclass(frozen=True)
@@ -180,17 +185,21 @@ class Extractor:
 
     @contextmanager
     def _source(self, read: Read, snapshot_ms: int | None) -> Iterator[tuple[Source, int]]:
-        bigquery, table = self._systems.bigquery, read.table
+        bigquery, table, count = self._systems.bigquery, read.table, len(read.units)
         if read.by_query:
             sql = googlesql.select(table, read.fields, read.condition, snapshot_ms)
             with bigquery.materialised(sql, table.location, f"The query over {table.name}") as result:
-                columns = tuple(field.name for field in result.fields)
-                yield Source(result.name, result.fields, columns, "", None, result.bytes, None), result.rows
+                yield (
+                    Source(result.name, result.fields, "", None, result.bytes, None, result.fields, count),
+                    result.rows,
+                )
             return
         expected = read.rows
         if expected is None:
             sql = googlesql.count(table, read.condition, snapshot_ms)
             expected = bigquery.query(sql, table.location, f"Counting the rows of {table.name}")[0][0]
         pinned = snapshot_ms if table.kind == "TABLE" else None
-        columns = tuple(field.name for field in read.fields)
-        yield Source(table.name, read.fields, columns, read.condition, pinned, read.bytes, read.identity), expected
+        yield (
+            Source(table.name, read.fields, read.condition, pinned, read.bytes, read.identity, table.fields, count),
+            expected,
+        )

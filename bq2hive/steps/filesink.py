@@ -30,11 +30,12 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 @dataclass(frozen=True)
 class FileSpec:
-    """`folder` is the load's, relative to the warehouse. `key_columns` are in the files but unread by Hive."""
+    """`folder` is the load's, relative to the warehouse. Hive reads `key_columns` from no file."""
 
     wave: str
     folder: str
     key_names: tuple[str, ...]
+    file_columns: tuple[str, ...]
     key_columns: frozenset[str]
     encoding: Encoding
     codec: str
@@ -87,6 +88,7 @@ class FileSink:
     def _write(self, file: DataFile | None, values: Values, rows: pa.Table) -> DataFile | None:
         """Returns the file if it has room for more."""
         spec = self._spec
+        rows = rows.select(spec.file_columns) if rows.num_columns > len(spec.file_columns) else rows
         if file is None:
             name = f"part-{secrets.token_hex(8)}.{spec.encoding.format}"
             path = join(spec.folder, folder_name(spec.key_names, values), name)
@@ -103,7 +105,9 @@ class FileSink:
         if not len(rows) or (samples and sort_key(samples[0].partition) < sort_key(values)):
             return rows
         rows, count = telling_rows_first(rows)
-        sample = take_sample(values, rows.slice(0, count).drop_columns(list(self._spec.key_columns)))
+        sample = take_sample(
+            values, rows.slice(0, count).drop_columns(list(self._spec.key_columns & {*rows.column_names}))
+        )
         with self._lock:
             self._written.add(Written(samples=[sample]))
         return rows

@@ -1,6 +1,6 @@
 """Keeps two runs off one table, across machines, with nothing but the metastore.
 
-A run writes a view that lists its tables, then looks at the other runs' views, and yields every table that a live one
+A run writes a marker that lists its tables, then looks at other runs' markers, and yields every table that a live one
 lists too. Writing before looking means that of two rivals at least one sees the other.
 """
 
@@ -49,11 +49,11 @@ class Lease:
         holder |= {"since": time_text(now * 1000), "expires": str(now + self._seconds)}
         yielded: dict[Target, Refused] = {}
         for database, wanted in by_database.items():
-            view = Target(database, self.name)
+            marker = Target(database, self.name)
             self._databases.append(database)
-            self._write(hiveql.create_marker_view(view, holder | _listing(wanted)))
+            self._write(hiveql.create_marker(marker, holder | _listing(wanted)))
             if held := self._held_by_others(database, wanted, now):
-                self._write(hiveql.set_properties(view, _listing(wanted - set(held)), "VIEW"))
+                self._write(hiveql.set_properties(marker, _listing(wanted - set(held))))
                 yielded |= held
         threading.Thread(target=self._keep_renewing, daemon=True).start()
         return yielded
@@ -67,7 +67,7 @@ class Lease:
         self._released.set()
         for database in self._databases:
             with suppress(Failed):
-                self._hive.execute(f"DROP VIEW IF EXISTS {hiveql.table_name(Target(database, self.name))}")
+                self._hive.execute(hiveql.drop_table(Target(database, self.name)))
 
     def _held_by_others(self, database: str, wanted: set[Target], now: int) -> dict[Target, Refused]:
         runs: dict[str, list[str]] = defaultdict(list)
@@ -75,13 +75,12 @@ class Lease:
             if (found := _RUNS_TABLE.fullmatch(name)) and not name.startswith(self.name):
                 runs[f"bq2hive_run_{found[1]}"].append(name)
         held = {}
-        for view, tables in runs.items():
-            other = self._properties(Target(database, view)) if view in tables else {}
+        for marker, tables in runs.items():
+            other = self._properties(Target(database, marker)) if marker in tables else {}
             if not _alive(other, now):
                 for table in sorted(tables, reverse=True):
                     with suppress(Failed):
-                        kind = "VIEW" if table == view else "TABLE"
-                        self._hive.execute(f"DROP {kind} IF EXISTS {hiveql.table_name(Target(database, table))}")
+                        self._hive.execute(hiveql.drop_table(Target(database, table)))
                 continue
             theirs = "".join(other[f"tables.{number}"] for number in range(int(other["tables"]))).split(",")
             cause = (
@@ -91,11 +90,11 @@ class Lease:
             held |= {target: Refused(cause, remedy, "locked") for target in wanted if _code(target) in theirs}
         return held
 
-    def _properties(self, view: Target) -> dict[str, str]:
+    def _properties(self, marker: Target) -> dict[str, str]:
         try:
-            return self._hive.properties(view)
+            return self._hive.properties(marker)
         except Failed:
-            if view.table in self._hive.tables(view.database):
+            if marker.table in self._hive.tables(marker.database):
                 raise
             return {}
 
@@ -104,7 +103,7 @@ class Lease:
             with suppress(Failed):
                 started, expires = time.time(), str(self._now() + self._seconds)
                 for database in self._databases:
-                    self._hive.execute(hiveql.set_properties(Target(database, self.name), {"expires": expires}, "VIEW"))
+                    self._hive.execute(hiveql.set_properties(Target(database, self.name), {"expires": expires}))
                 self.require()
                 self._renewed = started
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from bq2hive.core import hiveql, probe_rows, rewrite_sql, textrows
 from bq2hive.core.encodings import ENCODINGS, Encoding, HiveProfile, Reading
 from bq2hive.core.errors import Failed
-from bq2hive.core.hazards import Hazard
+from bq2hive.core.hazards import ADDED_FIELD, PLACES, Hazard
 from bq2hive.core.layout import Definition, HiveColumn
 from bq2hive.core.ledger import new_id
 from bq2hive.core.names import Target
@@ -30,8 +31,9 @@ log = logging.getLogger(__name__)
 FOLDER = "bq2hive-probe"
 _FORMATS, _CODECS = ("parquet", "orc"), ("zstd", "snappy", "gzip")
 _DIRECT = [encoding for encoding in ENCODINGS.values() if not encoding.by_hive]
-_ESSENTIAL = {Hazard("bigint", "column"), Hazard("timestamp", "column")}
 _table_numbers = count()
+
+Trials = Mapping[str, Sequence[Trial]]
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,16 @@ class Probe:
 
     def of_our_files(self, waves: Waves) -> HiveProfile:
         trials = probe_rows.trials(self.zone)
-        rows = probe_rows.stored_rows(trials)
-        plain = {file_format: next(e for e in _DIRECT if e.format == file_format) for file_format in _FORMATS}
-        files = {encoding.name: (rows, encoding, "none") for encoding in _DIRECT}
-        files |= {f"{f}-{codec}": (rows.select([0, 1]), plain[f], codec) for f in _FORMATS for codec in _CODECS}
+        rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in PLACES}, trials["column"][:1]
+        files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in PLACES}
+        for codec in _CODECS:
+            files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
         readings: list[Reading] = []
         with self._delivered(waves, files) as folder:
             for encoding in _DIRECT:
                 if _worth_trying(encoding, readings):
-                    readings += self._examine(f"{folder}/{encoding.name}", encoding, trials)
-            codecs = {
-                f: tuple(codec for codec in _CODECS if self._reads(f"{folder}/{f}-{codec}", f, trials[:1]))
-                for f in _FORMATS
-            }
+                    readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in PLACES}, encoding, trials)
+            codecs = {f: tuple(c for c in _CODECS if self._reads(f"{folder}/{f}-{c}", f, simplest)) for f in _FORMATS}
         return HiveProfile(_ranked(readings), codecs, self.zone)
 
     def of_hives_files(self, waves: Waves, ours: HiveProfile) -> HiveProfile:
@@ -64,65 +63,77 @@ class Probe:
         staged = min(ours.candidates("parquet"), key=lambda reading: len(reading.misread_by_rows), default=None)
         if staged is None:
             return HiveProfile((), {}, self.zone)
-        trials = probe_rows.trials(self.zone)
-        usable = [trial for trial in trials if trial.hazard not in staged.misread_by_rows]
-        definition = _definition(_stored(usable), "parquet")
+        lost, everything = staged.misread_by_rows, probe_rows.trials(self.zone)
+        trials = {place: [trial for trial in everything[place] if trial.hazard not in lost] for place in PLACES}
+        flat = [trial for place in PLACES for trial in trials[place]]
         with (
-            self._delivered(waves, {"rows": (probe_rows.stored_rows(usable), staged.encoding, "none")}) as folder,
-            self._table(definition, f"{folder}/rows") as source,
+            self._delivered(waves, {"rows": (probe_rows.stored_rows(flat), staged.encoding, "none")}) as folder,
+            self._table(_definition(_stored(flat), "parquet"), f"{folder}/rows") as source,
         ):
-            return self._rewritten(rewrite_sql.select_all(source, definition), usable, staged.misread_by_rows)
+            return self._rewritten(hiveql.table_name(source), trials, lost)
 
     def of_the_jdbc_route(self) -> HiveProfile:
         hive, trials = self.systems.hive, probe_rows.trials(self.zone)
-        spec = TextSpec(self._new_name(), self.systems.site.hive.jdbc.statement_bytes * 8)
+        flat = [trial for place in PLACES for trial in trials[place]]
+        spec, columns = TextSpec(self._new_name(), 1 << 20), _stored(flat)
         hive.execute(textrows.create_lines_table(spec.table))
         try:
             sink = TextSink(spec, self.systems.hive_for_rows)
-            sink.add([((), probe_rows.stored_rows(trials))], 0)
-            columns = _stored(trials)
-            location = hive.table_location(spec.table)
-            statements, select = spec.typed_rows(location, columns, _definition(columns, "orc"), sink.finish().files)
+            sink.add([((), probe_rows.stored_rows(flat))], 0)
+            location, chunks = hive.table_location(spec.table), sink.finish().files
+            statements, select = spec.typed_rows(location, columns, _definition(columns, "orc"), chunks)
             for statement in statements:
                 hive.execute(statement)
-            return self._rewritten(select, trials, frozenset())
+            return self._rewritten(f"({select}) typed", trials, frozenset())
         finally:
             with best_effort():
                 hive.execute(hiveql.drop_table(spec.fields_table))
                 hive.execute(hiveql.drop_table(spec.table))
 
-    def _rewritten(self, select: str, trials: Sequence[Trial], lost: frozenset[Hazard]) -> HiveProfile:
-        readings = []
+    def _rewritten(self, source: str, trials: Trials, lost: frozenset[Hazard]) -> HiveProfile:
+        hive, readings = self.systems.hive, []
         for encoding in (encoding for encoding in ENCODINGS.values() if encoding.by_hive):
-            definition = replace(_definition(_stored(trials), encoding.format), table_type="managed")
-            with self._table(definition, None) as table:
-                self.systems.hive.execute_job(rewrite_sql.insert(table, definition, select))
-                found = self._examine(self.systems.hive.table_location(table), encoding, trials)
+            with ExitStack() as tables:
+                locations, inserts = {}, []
+                for place in PLACES:
+                    definition = replace(_definition(_stored(trials[place]), encoding.format), table_type="managed")
+                    table = tables.enter_context(self._table(definition, None))
+                    inserts.append(
+                        rewrite_sql.insert(table, definition, f"SELECT {rewrite_sql.all_columns(definition)}")
+                    )
+                    locations[place] = hive.table_location(table)
+                hive.execute_job(" ".join([f"FROM {source}", *inserts]))
+                found = self._examine(locations, encoding, trials)
             readings += [replace(reading, misread=reading.misread | lost) for reading in found]
         return HiveProfile(_ranked(readings), {}, self.zone)
 
-    def _examine(self, location: str, encoding: Encoding, trials: Sequence[Trial]) -> list[Reading]:
+    def _examine(self, locations: Mapping[str, str], encoding: Encoding, trials: Trials) -> list[Reading]:
         """Nothing, if not even ordinary values come back."""
-        with self._table(_definition([ID, *(trial.declared for trial in trials)], encoding.format), location) as table:
-            if self._misread(table, [trial for trial in trials if trial.hazard in _ESSENTIAL], job=False):
-                return []
-            by_rows = misread = self._misread(table, trials, job=False)
-            # One column that cannot be vectorised keeps a whole job from it, so each place has its own.
-            for place in ("column", "array", "struct", "nested"):
-                # A failed job can leave Hive 2.3 unable to run another, so what is known to be wrong stays out.
-                fit = [trial for trial in trials if trial.hazard.place == place and trial.hazard not in by_rows]
-                misread = misread | self._misread(table, fit, job=True)
-        log.debug("As %s, this Hive misreads %s", encoding.name, sorted(misread))
-        return [Reading(encoding, misread, by_rows)]
 
-    def _reads(self, location: str, file_format: str, trials: Sequence[Trial]) -> bool:
-        with self._table(_definition([ID, *(trial.declared for trial in trials)], file_format), location) as table:
-            return not self._misread(table, trials, job=False)
+        def in_place(place: str) -> tuple[frozenset[Hazard], frozenset[Hazard]]:
+            with self._table(_declared(trials[place], encoding.format), locations[place]) as table:
+                by_rows = self._misread(table, trials[place], job=False)
+                # Failed jobs are slow, and one can leave Hive 2.3 unable to run another, so few are risked.
+                fit = [trial for trial in trials[place] if trial.hazard not in by_rows]
+                return by_rows, self._misread(table, fit, job=True)
+
+        # INT64 timestamps are all that sets this encoding apart from the next, so without them it has no use.
+        essential = {Hazard("timestamp" if encoding == _DIRECT[0] else "bigint", "column")}
+        if not self._reads(locations["column"], encoding.format, trials["column"], only=essential):
+            return []
+        with ThreadPoolExecutor(len(PLACES)) as pool:
+            by_rows, by_jobs = (frozenset().union(*found) for found in zip(*pool.map(in_place, PLACES), strict=True))
+        log.debug("As %s, this Hive misreads %s", encoding.name, sorted(by_rows | by_jobs))
+        return [Reading(encoding, by_rows | by_jobs, by_rows)]
+
+    def _reads(self, location: str, file_format: str, trials: Sequence[Trial], only: set[Hazard] | None = None) -> bool:
+        with self._table(_declared(trials, file_format), location) as table:
+            return not self._misread(table, [t for t in trials if only is None or t.hazard in only], job=False)
 
     def _misread(self, table: Target, trials: Sequence[Trial], job: bool) -> frozenset[Hazard]:
         if not trials:
             return frozenset()
-        wanted = [(trial.hazard, leaf) for trial in trials for leaf in leaves(probe_rows.expected_rows(trial))]
+        wanted = [(t.hazard, leaf) for t in trials for leaf in leaves(probe_rows.expected_rows(t), widen_floats=False)]
         items = ", ".join(f"{leaf.expression} AS leaf_{number}" for number, (_, leaf) in enumerate(wanted))
         sql = f"SELECT id, {items} FROM {hiveql.table_name(table)}" + f" ORDER BY id LIMIT {ROWS}" * job
         try:
@@ -130,24 +141,38 @@ class Probe:
         except Failed as error:
             if error.reason != "hive_rejected":
                 raise
-            if len(trials) == 1:
-                return frozenset([trials[0].hazard])
-            half = len(trials) // 2
-            return self._misread(table, trials[:half], job) | self._misread(table, trials[half:], job)
+            return self._narrowed_down(table, trials, job, error)
         if job and not rows:
-            raise Failed(
-                "Hive returned no rows from a job over a table that has some.", "Restart HiveServer2.", "hive_rejected"
-            )
-        return frozenset(
-            hazard
-            for number, (hazard, leaf) in enumerate(wanted, 1)
-            if [canonical(row[number]) for row in rows] != list(map(canonical, leaf.values))
+            cause = "Hive returned no rows from a job over a table that has some."
+            raise Failed(cause, "Restart HiveServer2.", "hive_broken")
+        misread = set()
+        for number, (hazard, leaf) in enumerate(wanted, 1):
+            if (found := [canonical(row[number]) for row in rows]) != list(map(canonical, leaf.values)):
+                log.debug("%s in %s (job: %s) came back as %s", hazard, leaf.expression, job, found)
+                misread.add(hazard)
+        return frozenset(misread)
+
+    def _narrowed_down(self, table: Target, trials: Sequence[Trial], job: bool, error: Failed) -> frozenset[Hazard]:
+        """Finds which of the trials made Hive fail, in as few further failures as may be."""
+        if len({trial.hazard.kind for trial in trials}) == 1:
+            log.debug("%s: %s", trials[0].hazard, error.cause)
+            if job:
+                # If this fails too, the trouble is the cluster's and must not be remembered as the file's.
+                self.systems.hive.query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id LIMIT 1", job=True)
+            return frozenset(trial.hazard for trial in trials)
+        suspect = next(
+            (kind for kind in (ADDED_FIELD, "timestamp") if any(t.hazard.kind == kind for t in trials)), None
         )
+        kinds = list(dict.fromkeys(trial.hazard.kind for trial in trials))
+        first_kinds = [suspect] if suspect else kinds[: len(kinds) // 2]
+        found = self._misread(table, [trial for trial in trials if trial.hazard.kind in first_kinds], job)
+        rest = [trial for trial in trials if trial.hazard.kind not in first_kinds]
+        implied = frozenset(trial.hazard for trial in rest if trial.builds_on in found)
+        return found | implied | self._misread(table, [trial for trial in rest if trial.hazard not in implied], job)
 
     @contextmanager
     def _delivered(self, waves: Waves, files: dict[str, tuple[pa.Table, Encoding, str]]) -> Iterator[str]:
         folder, staged = f"{FOLDER}/{new_id()}", []
-        waves.require_cluster()
         with waves.join(new_id()) as berth:
             try:
                 for name, (rows, encoding, codec) in files.items():
@@ -181,7 +206,7 @@ def _worth_trying(encoding: Encoding, readings: Sequence[Reading]) -> bool:
     """Another encoding of a format differs only in how it stores time."""
     same_format = [reading for reading in readings if reading.encoding.format == encoding.format]
     could_mend = ("date_julian", "time_julian") if encoding.julian else ("time", "clock")
-    return all(any(hazard.kind.startswith(could_mend) for hazard in reading.misread) for reading in same_format)
+    return all(any(k.startswith(could_mend) and place == "column" for k, place in r.misread) for r in same_format)
 
 
 def _ranked(readings: Sequence[Reading]) -> tuple[Reading, ...]:
@@ -191,6 +216,10 @@ def _ranked(readings: Sequence[Reading]) -> tuple[Reading, ...]:
 
 def _stored(trials: Sequence[Trial]) -> list[Column]:
     return [ID, *(trial.stored for trial in trials if trial.stored)]
+
+
+def _declared(trials: Sequence[Trial], file_format: str) -> Definition:
+    return _definition([ID, *(trial.declared for trial in trials)], file_format)
 
 
 def _definition(columns: Sequence[Column], file_format: str) -> Definition:

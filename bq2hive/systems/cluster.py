@@ -21,7 +21,7 @@ _QUICK_CLOSE = {
     "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "5",
     "dfs.client.block.write.locateFollowingBlock.retries": "13",
 }
-_DOWNLOADS = {"gsutil": "gsutil -q -m cp -I", "gcloud": "gcloud --quiet storage cp -I"}
+_DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
 _MEGABYTE = 1 << 20
 _PATHS_PER_CHECKER = 2000
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
@@ -93,7 +93,8 @@ class Cluster:
         return f"{shlex.join(['hadoop', 'fs', *options])} {folder}/* {shlex.quote(str(self._site.warehouse))}"
 
     def download_command(self, folder: str) -> str:
-        return f"{_DOWNLOADS[self._site.transfer]} {folder}"
+        """Takes the objects' names on standard input. gsutil's own option for that reads only the first two."""
+        return f"""xargs sh -c '{_DOWNLOADS[self._site.transfer]} "$@" {folder}' sh"""
 
     def put_through_disk(self, wave: str, store: Store, sizes: Mapping[str, int]) -> None:
         """Brings a wave's files to the master's disk, and from there into the warehouse."""

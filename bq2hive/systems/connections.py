@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from bq2hive.core.errors import Transient
+from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.site import Site
 from bq2hive.systems.hive import Hive, Session
 from bq2hive.systems.shell import Shell
@@ -35,7 +35,15 @@ class once(Generic[Value]):
     def __get__(self, owner: Any, kind: type | None = None) -> Value:
         with self._lock:
             if self._make.__name__ not in vars(owner):
-                vars(owner)[self._make.__name__] = self._make(owner)
+                # A failure is kept too, or each of 200 waiting tables would try to start Spark in turn.
+                failures = vars(owner).setdefault("_failures", {})
+                if self._make.__name__ in failures:
+                    raise failures[self._make.__name__]
+                try:
+                    vars(owner)[self._make.__name__] = self._make(owner)
+                except Failed as error:
+                    failures[self._make.__name__] = error
+                    raise
         value: Value = vars(owner)[self._make.__name__]
         return value
 
@@ -97,7 +105,7 @@ class Connections:
     def spark(self) -> SparkApplication:
         from bq2hive.systems.spark import SparkApplication
 
-        return SparkApplication(self.site, lambda: self.login)
+        return SparkApplication(self.site)
 
     @once
     def hive(self) -> Hive:
@@ -119,9 +127,11 @@ class Connections:
                 getattr(self, name).interrupt()
 
     def close(self) -> None:
-        for name in ("hive", "hive_for_rows", "spark", "ssh"):
+        for name in ("hive", "hive_for_rows", "ssh"):
             if name in vars(self):
                 getattr(self, name).close()
+        if "spark" in vars(self):
+            self.spark.stop()
 
     def _hive_session(self, executor: str) -> Session:
         settings = self.site.hive

@@ -170,7 +170,9 @@ def _explain(message: str, sql: str, holds_rows: bool) -> Failed:
             dict.fromkeys(re.findall(r"\b[A-Z]\w*(?:Exception|OutOfMemoryError)\b|return code \d+", message))
         )
     else:
-        shown = (message.strip().splitlines() or [""])[0][:500]
+        shown = (message.strip().splitlines() or [""])[0].removeprefix(
+            "org.apache.hive.service.cli.HiveSQLException: "
+        )[:500]
     statement = " ".join(sql[:400].split("'")[0].split("(")[0].split())[:120]
     cause = f"Hive rejected `{statement} ...`: {shown.rstrip('.')}."
     if _PASSING.search(message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import http.client
+import logging
 import socket
 import ssl
 import struct
@@ -27,6 +28,8 @@ from bq2hive.systems.hive_http import HttpTransport
 
 OpenSocket = Callable[[str, int], socket.socket]
 _CONNECT_SECONDS = 30
+# PyHive logs every statement and every reply, and those can hold rows.
+logging.getLogger("pyhive").setLevel(logging.WARNING)
 _BROKEN = (TException, OSError, EOFError, http.client.HTTPException, struct.error)
 _RUNNING = (TOperationState.INITIALIZED_STATE, TOperationState.PENDING_STATE, TOperationState.RUNNING_STATE)
 

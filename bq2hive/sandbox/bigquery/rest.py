@@ -100,7 +100,10 @@ class RestApi:
             "jobReference": {"projectId": project, "jobId": job_id, "location": "US"},
             "configuration": {"query": settings, "dryRun": dry_run},
             "status": {"state": "DONE"},
-            "statistics": {"totalBytesProcessed": processed, "query": {"totalBytesProcessed": processed}},
+            "statistics": {
+                "totalBytesProcessed": processed,
+                "query": {"totalBytesProcessed": processed, "referencedTables": query.referenced},
+            },
         }
         if dry_run:
             return job

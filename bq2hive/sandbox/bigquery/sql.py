@@ -15,7 +15,7 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from bq2hive.core.arrays import map_leaves
+from bq2hive.core.arrays import map_leaves, map_table_leaves
 from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
@@ -31,7 +31,7 @@ _BIGQUERY_TYPES = (
     (pa.types.is_string, "STRING"),
 )
 _database = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
-_database.execute("SET GLOBAL TimeZone = 'UTC'")
+_database.execute("SET GLOBAL TimeZone = 'UTC'; CREATE MACRO farm_fingerprint(text) AS (hash(text) >> 1)::BIGINT")
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Query:
     store: Store
     project: str
     bytes_processed: int = 0
+    referenced: list[dict[str, str]] = field(default_factory=list)
     _inputs: dict[str, pa.Table] = field(default_factory=dict)
     _known_fields: dict[str, Field] = field(default_factory=dict)
 
@@ -79,9 +80,11 @@ class Query:
             inner = Query(self.store, version.name.project)
             fields, rows = inner.run(parse(version.table.view_sql))
             self.bytes_processed += inner.bytes_processed
+            self.referenced += inner.referenced
         else:
             fields, rows = list(version.table.fields), version.rows()
             self.bytes_processed += rows.nbytes
+            self.referenced.append(version.resource["tableReference"])
         self._known_fields |= {column.name: column for column in fields}
         return rows
 
@@ -155,8 +158,7 @@ def _for_duckdb(rows: pa.Table) -> pa.Table:
             return values.cast(pa.decimal128(values.type.precision, values.type.scale))
         return pa.array([None if value is None else plain_decimal(value) for value in values.to_pylist()], pa.string())
 
-    columns = [map_leaves(c.combine_chunks(), narrow) if "decimal256" in str(c.type) else c for c in rows.columns]
-    return pa.table(columns, names=rows.column_names)
+    return map_table_leaves(rows, narrow, "decimal256")
 
 
 def _from_duckdb(column: Field, values: pa.ChunkedArray) -> Any:

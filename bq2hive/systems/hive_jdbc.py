@@ -1,0 +1,166 @@
+"""A session through a real JDBC driver, in a JVM inside this process."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from bq2hive.core.errors import Failed, Transient
+from bq2hive.core.hive_url import url_from_settings
+from bq2hive.core.site import Hive, secret
+from bq2hive.systems import kerberos
+from bq2hive.systems.hive import Rows, StatementError
+
+_INSTALL = 'Install the extra with pip install ".[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
+_APACHE_DRIVER = (
+    "hive-*", "libthrift-*", "libfb303-*", "hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
+    "httpc*", "curator-*", "zookeeper-*", "guava-*", "netty-*", "log4j-1.2-api-*", "log4j-api-*", "log4j-core-*",
+    "log4j-slf4j*",
+)  # fmt: skip
+_JVM_OPTIONS = (
+    # In UTC no time falls in a gap. -Xrs leaves Ctrl-C to Python.
+    "-Duser.timezone=UTC", "-Xrs", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx1g",
+    "-Djavax.security.auth.useSubjectCredsOnly=false", "-Dorg.apache.logging.log4j.level=OFF",
+)  # fmt: skip
+_starting = threading.Lock()
+
+
+class JdbcSession:
+    def __init__(self, settings: Hive) -> None:
+        if settings.via_ssh:
+            raise Failed("A JDBC driver cannot use `hive.via_ssh`.", "Set `hive.executor: pyhive`.", "bad_option")
+        if settings.auth == "kerberos":
+            kerberos.log_in(settings.kinit)
+        self._jpype, self._address = _start_jvm(settings), settings.address
+        java = self._jpype.JClass
+        java("java.lang.Thread").attachAsDaemon()
+        login = java("java.util.Properties")()
+        login.setProperty("user", settings.user or getpass.getuser())
+        login.setProperty("password", secret(settings.password_env) if settings.password_env else "none")
+        try:
+            driver = java(settings.jdbc.driver)()
+        except (TypeError, ImportError, self._jpype.JException):
+            cause = f"The JDBC driver {settings.jdbc.driver} could not be loaded."
+            raise Failed(cause, "Name its jars in `hive.jdbc.jars`.", "jdbc_driver") from None
+        try:
+            self._connection = driver.connect(settings.jdbc.url or url_from_settings(settings), login)
+        except self._jpype.JException as error:
+            raise _connect_error(self._address, str(error.getMessage())) from None
+        if self._connection is None:
+            raise Failed(f"{settings.jdbc.driver} does not take this URL.", "Check `hive.jdbc.url`.", "jdbc_driver")
+        self._timeout = int(settings.timeout)
+
+    def run(self, sql: str, fetch: bool, long: bool) -> Rows:
+        self._jpype.JClass("java.lang.Thread").attachAsDaemon()
+        try:
+            statement = self._connection.createStatement()
+            try:
+                with suppress(self._jpype.JException):
+                    statement.setQueryTimeout(self._timeout)
+                return _rows(statement.getResultSet()) if statement.execute(sql) and fetch else []
+            finally:
+                statement.close()
+        except self._jpype.JException as error:
+            # Hive uses the state for a broken link on its own failed jobs too, so the text decides.
+            if any(word in str(error) for word in ("TTransportException", "SocketException", "Connection is closed")):
+                raise Transient(
+                    f"Hive at {self._address} closed the connection.", "Run again.", "hive_unreachable"
+                ) from None
+            raise StatementError(str(error.getMessage())) from None
+
+    def close(self) -> None:
+        with suppress(self._jpype.JException):
+            self._connection.close()
+
+
+def _start_jvm(settings: Hive) -> Any:
+    try:
+        import jpype
+    except ImportError:
+        raise Failed("A JDBC driver needs the Python package JPype1.", _INSTALL, "missing_extra") from None
+    with _starting:
+        if not jpype.isJVMStarted():
+            options = [
+                *_JVM_OPTIONS,
+                *[f"-Djava.security.krb5.conf={os.environ.get('KRB5_CONFIG')}"] * ("KRB5_CONFIG" in os.environ),
+            ]
+            try:
+                jpype.startJVM(*options, classpath=_jars(settings.jdbc.jars), convertStrings=True, interrupt=False)
+            except (jpype.JVMNotFoundException, OSError):
+                raise Failed(
+                    "A JDBC driver needs Java, and none was found.", "Set JAVA_HOME.", "missing_program"
+                ) from None
+            if settings.ca_file:
+                _trust(jpype, settings.ca_file)
+    return jpype
+
+
+def _jars(named: Sequence[Path]) -> list[str]:
+    if named:
+        return [str(jar) for path in named for jar in (sorted(path.glob("*.jar")) if path.is_dir() else [path])]
+    spec = find_spec("pyspark")
+    if spec is None or spec.origin is None:
+        raise Failed(
+            "No JDBC driver is named in `hive.jdbc.jars`, and pyspark has none to lend.", _INSTALL, "missing_extra"
+        )
+    return [str(jar) for pattern in _APACHE_DRIVER for jar in (Path(spec.origin).parent / "jars").glob(pattern)]
+
+
+def _trust(jpype: Any, ca_file: Path) -> None:
+    """Makes the site's CA the JVM's, so that the user needs no Java trust store."""
+    java = jpype.JClass
+    store = java("java.security.KeyStore").getInstance("PKCS12")
+    store.load(None, None)
+    pem = java("java.io.ByteArrayInputStream")(ca_file.read_bytes())
+    for number, certificate in enumerate(
+        java("java.security.cert.CertificateFactory").getInstance("X.509").generateCertificates(pem)
+    ):
+        store.setCertificateEntry(str(number), certificate)
+    trust = java("javax.net.ssl.TrustManagerFactory").getInstance("PKIX")
+    trust.init(store)
+    context = java("javax.net.ssl.SSLContext").getInstance("TLS")
+    context.init(None, trust.getTrustManagers(), None)
+    java("javax.net.ssl.SSLContext").setDefault(context)
+
+
+def _connect_error(address: str, message: str) -> Failed:
+    cause = f"The JDBC driver cannot connect to Hive at {address}: {message.rpartition(': ')[2].splitlines()[0][:300]}."
+    if any(word in message for word in ("PKIX", "certificate", "SSLHandshake")):
+        return Failed(cause, "Name its CA in `hive.ca_file`, and use the host name in the certificate.", "hive_tls")
+    if any(word in message for word in ("validating the login", "Unsupported mechanism", "GSS", "code: 401")):
+        return Failed(cause, "Check `hive.auth`, `hive.user`, the password and `hive.service_principal`.", "hive_login")
+    return Transient(cause, "Check the host, the port and `hive.transport`.", "hive_unreachable")
+
+
+def _rows(results: Any) -> Rows:
+    """With the same Python types that PyHive gives."""
+    described = results.getMetaData()
+    columns = [(n, _reader(described.getColumnTypeName(n).lower())) for n in range(1, described.getColumnCount() + 1)]
+    rows = []
+    while results.next():
+        rows.append(tuple(None if results.getObject(n) is None else read(results, n) for n, read in columns))
+    return rows
+
+
+def _reader(type_name: str) -> Callable[[Any, int], Any]:
+    if type_name == "binary":
+        return lambda results, column: bytes(results.getObject(column))
+    parse = _PARSERS.get(type_name, int if type_name.endswith("int") else str)
+    return lambda results, column: parse(results.getString(column))
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "boolean": lambda text: text.lower() in ("true", "1"),
+    "float": float,
+    "double": float,
+    "decimal": Decimal,
+    "timestamp": datetime.fromisoformat,
+}

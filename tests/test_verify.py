@@ -1,0 +1,115 @@
+"""`verify` against damage that is planted in the published files."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from rig import by_day
+
+COLUMNS = "id INT64, d DATE, f FLOAT64, n NUMERIC, items ARRAY<STRUCT<codes ARRAY<INT64>, label STRING>>"
+
+
+def source_rows():
+    return [
+        {"id": n % 2, "d": day, "f": 0.1, "n": "1.5", "items": [{"codes": [n, 7, n + 10], "label": "x"}]}
+        for day in ("2024-01-01", "2024-01-02")
+        for n in range(4)
+    ]
+
+
+def change_a_float_by_one_bit(rows):
+    rows[1]["f"] = 0.10000000000000002
+
+
+def change_a_decimal(rows):
+    rows[1]["n"] += type(rows[1]["n"])("0.000000001")
+
+
+def change_a_nested_leaf(rows):
+    rows[2]["items"][0]["codes"][1] = 8
+
+
+def swap_between_rows(rows):
+    rows[0]["id"], rows[1]["id"] = rows[1]["id"], rows[0]["id"]
+
+
+def swap_elements_between_rows_that_are_otherwise_equal(rows):
+    first, second = rows[0]["items"][0]["codes"], rows[2]["items"][0]["codes"]
+    first[2], second[2] = second[2], first[2]
+
+
+def lose_one_and_double_another(rows):
+    rows[0] = rows[2]
+
+
+def lose_one(rows):
+    del rows[0]
+
+
+DAMAGE = {
+    change_a_float_by_one_bit: "values differ in f",
+    change_a_decimal: "values differ in n",
+    change_a_nested_leaf: "values differ in items",
+    swap_between_rows: "values have moved between rows",
+    swap_elements_between_rows_that_are_otherwise_equal: "values differ in items",
+    lose_one_and_double_another: "values differ in items",
+    lose_one: "Hive has 3 rows and BigQuery 4",
+}
+
+
+@pytest.mark.hives("spark", "3.1")
+def test_each_kind_of_damage_is_found_and_placed(rig):
+    names = [damage.__name__[:30] for damage in DAMAGE]
+    for name in [*names, "sound"]:
+        rig.load(name, COLUMNS, source_rows(), **by_day("d"))
+    rig.publish(format="parquet")
+    files, planted = rig.files(), rig.folder / "planted"
+    rig.hadoop("fs", "-get", f"{rig.settings['warehouse']}/{rig.db}", planted)
+    for name, damage in zip(names, DAMAGE, strict=True):
+        (path,) = (planted / name).glob("loads/*/d=2024-01-02/*.parquet")
+        table = pq.read_table(path, partitioning=None)
+        rows = table.to_pylist()
+        damage(rows)
+        pq.write_table(pa.Table.from_pylist(rows, table.schema), path, data_page_version="1.0")
+    rig.hadoop("fs", "-put", "-f", *planted.iterdir(), f"{rig.settings['warehouse']}/{rig.db}")
+    assert rig.files() == files
+
+    outcomes = rig.verify(format="parquet")
+    assert outcomes.pop("sound").status == "verified"
+    for name, words in zip(names, DAMAGE.values(), strict=True):
+        assert outcomes[name].status == "differs"
+        assert f"d=2024-01-02: {words}." in outcomes[name].error and "2024-01-01" not in outcomes[name].error
+
+
+def test_a_source_that_moved_on_is_not_called_a_bad_copy(rig):
+    rig.load("t", COLUMNS, source_rows(), **by_day("d"))
+    rig.publish()
+    rig.load("t", COLUMNS, source_rows()[:-1], **by_day("d"))
+    done = rig.cli("verify", rig.manifest())
+    assert done.returncode == 1 and "SOURCE CHANGED" in done.stdout and "d=2024-01-02" in done.stdout
+    assert "from BigQuery again" in done.stderr
+
+
+def test_run_with_verify_reads_once_and_is_not_fooled_by_statistics(rig):
+    rig.load("t", COLUMNS, source_rows())
+    sessions = rig.calls("create_read_session")
+    assert "digests" in rig.publish(verify=True).checks
+    assert rig.calls("create_read_session") == sessions + 1
+    rig.sql("ANALYZE TABLE t COMPUTE STATISTICS")
+    rig.hadoop("fs", "-rm", *rig.files("t"))
+    rig.sql("REFRESH TABLE t")
+    assert "Hive has 0 rows" in rig.verify()["t"].error
+
+
+@pytest.mark.hives("3.1")
+def test_the_read_back_stops_a_misreading_that_the_probe_did_not_foresee(rig, monkeypatch):
+    """The files lose the key that keeps Hive 3.1 from shifting timestamps. The only one is in the last row."""
+    rig.load("warm", "id INT64", 1)
+    rig.publish("warm")
+    monkeypatch.setattr(pq.ParquetWriter, "add_key_value_metadata", lambda self, footer: None)
+    rig.load(
+        "t", "id INT64, ts TIMESTAMP", [{"id": n} for n in range(500)] + [{"id": 500, "ts": "2024-01-15 12:00:00"}]
+    )
+    outcome = rig.run("t")["t"]
+    assert outcome.reason == "read_back_mismatch" and "in ts." in outcome.error
+    assert rig.tables() == ["warm"]
