@@ -9,7 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from bq2hive.sandbox import lifecycle, processes
-from rig import Rig
+
+pytest.register_assert_rewrite("expected", "rig")
+from rig import Rig  # noqa: E402
 
 os.environ |= {"TZ": "Europe/London", "GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0", "NO_GCE_CHECK": "true"}
 time.tzset()

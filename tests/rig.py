@@ -79,7 +79,8 @@ class Rig:
     def publish(self, *entries, **options):
         """A run in which every table must be published. Returns the first outcome."""
         outcomes = self.run(*entries, **options)
-        assert {name: (o.status, o.error, o.examples) for name, o in outcomes.items() if o.status != "published"} == {}
+        others = {name: (o.status, o.error, o.examples) for name, o in outcomes.items() if o.status != "published"}
+        assert not others, others
         return next(iter(outcomes.values()))
 
     def plan(self, *entries, site=None, **defaults):

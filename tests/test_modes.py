@@ -8,6 +8,7 @@ import pytest
 
 from bq2hive.core.errors import Failed
 from bq2hive.systems.hive import Hive
+
 from rig import by_day, ids
 
 BOTH_ROUTES = pytest.mark.parametrize("route", ["files", "jdbc"])

@@ -204,7 +204,7 @@ def test_grants_and_others_properties_survive_a_reload(rig):
     load_days(rig, 1)
     statements = ["ALTER TABLE {table} SET TBLPROPERTIES ('checked'='yes')"]
     rig.publish(site={"hive": {"after_publish": statements}})
-    rig.sql("GRANT SELECT ON TABLE t TO USER analyst", "ALTER TABLE t SET TBLPROPERTIES ('owner.team'='it\\'s ours')")
+    rig.sql("GRANT SELECT ON TABLE t TO ROLE public", "ALTER TABLE t SET TBLPROPERTIES ('owner.team'='it\\'s ours')")
     rig.publish(force=True)
     assert (rig.properties("t")["owner.team"], rig.properties("t")["checked"]) == ("it's ours", "yes")
-    assert [(row[4], row[6]) for row in rig.sql("SHOW GRANT USER analyst ON TABLE t")] == [("analyst", "SELECT")]
+    assert [(row[4], row[6]) for row in rig.sql("SHOW GRANT ROLE public ON TABLE t")] == [("public", "SELECT")]

@@ -55,16 +55,16 @@ def test_empty_tables_are_created_empty(rig, file_format):
 
 @pytest.mark.parametrize("transfer", ["gsutil", "sftp", *["gcloud"] * bool(shutil.which("gcloud"))])
 def test_each_route_through_the_masters_disk_keeps_to_its_cap(rig, transfer):
-    rig.load("t", "id INT64, d DATE, s STRING", 6000, **by_day("d"), sandbox={"partitions_to_fill": 4})
+    rig.load("t", "id INT64, d DATE, s STRING, f FLOAT64", 6000, **by_day("d"), sandbox={"partitions_to_fill": 4})
     rig.load("warm", "id INT64", ids(1))
     rig.publish("warm")
     log = rig.folder / "sizes"
     site = rig.replace_program(
         "hadoop", f'case "$*" in *-put*) cat $(find tree -type f) | wc -c >>{log};; esac; exec $REAL "$@"'
     )
-    outcome = rig.publish("t", site={"transfer": transfer, "master": site["master"] | {"wave_bytes": 30_000}})
+    outcome = rig.publish("t", site={"transfer": transfer, "master": site["master"] | {"wave_bytes": 40_000}})
     sizes = list(map(int, log.read_text().split()))
-    assert len(sizes) > 1 and max(sizes) <= 30_000 and sum(sizes) == outcome.bytes_copied + 1
+    assert len(sizes) > 1 and max(sizes) <= 40_000 and sum(sizes) == outcome.bytes_copied + 1
     assert rig.sql("SELECT count(*) FROM t") == [(6000,)]
     assert rig.staged() == []
 

@@ -5,16 +5,24 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from bq2hive.cli import migration, sandbox
+from bq2hive.cli import files, migration, sandbox, setup, upkeep
 from bq2hive.core.errors import Bq2HiveError, UsageError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (migration.plan, migration.run, migration.verify, migration.status, migration.ddl, sandbox.demo):
-    app.command()(command)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(setup.init, setup.doctor, setup.discover),
+    *(migration.plan, migration.run, migration.status, migration.verify),
+    *(upkeep.report, upkeep.rollback, upkeep.cleanup),
+    *(files.import_files, files.register, files.recover_partitions),
+    *(migration.ddl, setup.schema, sandbox.demo),
+)
+for command in _COMMANDS:
+    app.command("import" if command is files.import_files else None)(command)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,7 +44,18 @@ def load_site(path: Path, engine: str | None = None, transfer: str | None = None
     if not path.exists():
         raise UsageError(f"There is no site file {path}.", "Name one with --site, or start one with `bq2hive init`.")
     overrides = {key: str(value) for key, value in (("engine", engine), ("transfer", transfer)) if value}
-    return load_yaml(path, Site, overrides)
+    site = load_yaml(path, Site, overrides)
+    if site.engine != "spark" and site.hive.executor != "spark" and "pandas" not in sys.modules:
+        sys.meta_path.insert(0, _WithoutPandas())
+    return site
+
+
+class _WithoutPandas:
+    """Arrow and Google's client import pandas wherever it is installed. That takes half a second, for nothing."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("bq2hive does not use pandas", name=name)
 
 
 def parse_target(text: str) -> Target:

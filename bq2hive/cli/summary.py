@@ -83,6 +83,15 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
         )
 
 
+def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:
+    for outcome in result.tables:
+        yield from (f"{statement};" for statement in outcome.ddl if with_ddl)
+        if not outcome.unhappy:
+            yield one_line(outcome) + f" ({outcome.why})" * bool(outcome.why)
+            yield from (f"  {printable(note)}" for note in outcome.notes)
+    yield from problems(result.tables)
+
+
 def of_status(result: Result) -> Iterator[str]:
     rows = [("SOURCE", "TARGET", "ROWS IN HIVE", "AS OF", "STATE")]
     for outcome in result.tables:

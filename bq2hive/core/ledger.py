@@ -123,6 +123,11 @@ class Ledger:
     @classmethod
     def from_properties(cls, target: Target, properties: Mapping[str, str]) -> Ledger | None:
         """None for a table that is not ours. That includes one that someone copied or renamed."""
+        ledger = cls.decode(target, properties)
+        return ledger if ledger and ledger.target == str(target) else None
+
+    @staticmethod
+    def decode(target: Target, properties: Mapping[str, str]) -> Ledger | None:
         if HEADER not in properties:
             return None
         version, _, count = properties[HEADER].partition(":")
@@ -130,11 +135,10 @@ class Ledger:
             raise Refused(f"A newer bq2hive wrote {target} (ledger version {version}).", "Upgrade.", "newer_ledger")
         try:
             text = "".join(properties[f"{HEADER}.{number}"] for number in range(int(count)))
-            ledger = _adapter().validate_json(lzma.decompress(base64.b64decode(text.translate(_RESTORE))))
+            return _adapter().validate_json(lzma.decompress(base64.b64decode(text.translate(_RESTORE))))
         except (KeyError, ValueError, lzma.LZMAError):
             remedy = "Restore its bq2hive.ledger properties, or drop the table (its files stay) and run again."
             raise Refused(f"The ledger of {target} is damaged.", remedy, "damaged_ledger") from None
-        return ledger if ledger.target == str(target) else None
 
 
 def without_ledger(statement: str) -> str:

@@ -31,6 +31,7 @@ class Outcome:
     action: str = ""
     why: str = ""
     where: str = ""
+    description: str = ""
     rows_read: int | None = 0
     source_bytes: int = 0
     bytes_to_read: int = 0
@@ -47,6 +48,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     checks: dict[str, float] = field(default_factory=dict)
     stages: dict[str, tuple[float, float]] = field(default_factory=dict)
+    removed: dict[str, int] = field(default_factory=dict)
     examples: str = ""
 
     @property

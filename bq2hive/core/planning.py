@@ -142,7 +142,9 @@ def _against_published(
     changed = frozenset(
         key for key, unit in plan.units.items() if not unit.fingerprint or unit.fingerprint != known.get(key)
     )
-    if not force and (back := sorted(key for key in changed if key in old.units and old.units[key].kept)):
+    if not force and (
+        back := sorted(key for key in changed if key in old.units and old.units[key].kept and plan.units[key].rows != 0)
+    ):
         cause = f"Kept rows would be replaced, because {_some(back)} came back in BigQuery."
         raise Refused(cause, "Run this table with --force if BigQuery's rows are the right ones.", "kept_rows")
     asked, drifted = _changed_settings(plan, old, profile), _drift_needs_reload(plan, old, profile)
@@ -240,7 +242,7 @@ def reads_of(plan: TablePlan, unit_ids: Collection[str], condition: str, site: S
 
 def _notes(plan: TablePlan) -> list[str]:
     options, notes = plan.job.options, []
-    if options.mode != "overwrite":
+    if options.mode in ("append", "merge"):
         notes.append(f"`mode: {options.mode}` never deletes: rows removed from BigQuery stay in Hive.")
     if "VIEW" in plan.table.kind:
         notes.append("A copy of the view's rows, labelled as one. Its SQL is saved in the table's properties.")

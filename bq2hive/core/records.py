@@ -44,7 +44,8 @@ class TablePlan:
     """What a run will do to one table.
 
     `table` has the merged schema. `changed` units are read, `dropped` ones leave Hive, and `kept` ones have gone from
-    BigQuery but stay. With `full`, nothing of the published load is used again but the kept units.
+    BigQuery but stay. With `full`, nothing of the published load is used again but the kept units. `joins_old_rows` says that imported
+    rows may fall in partitions that exist.
     """
 
     job: Job
@@ -64,6 +65,7 @@ class TablePlan:
     fingerprint: str | None = None
     snapshot_ms: int | None = None
     notes: tuple[str, ...] = ()
+    joins_old_rows: bool = False
 
     @property
     def published(self) -> Load | None:
@@ -91,8 +93,8 @@ class TablePlan:
     @property
     def needs_hive_to_write(self) -> bool:
         options = self.job.options
-        special = options.mode != "overwrite" or options.buckets is not None or options.table_type != "external"
-        return special or self.route == "jdbc"
+        special = options.mode in ("append", "merge") or options.buckets is not None or options.table_type != "external"
+        return special or self.joins_old_rows or self.route == "jdbc"
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Rewrite:
         if self.base:
             old = in_partitions(self.definition.keys, touched)
             sides += f" UNION ALL SELECT {everything}, 0 AS bq2hive_new FROM ({self.base}) base WHERE {old}"
+        if self.mode == "add":
+            return f"SELECT {everything} FROM ({sides}) sides"
         if self.mode == "append":
             # Of equal rows, as many stay as the side with more of them has.
             group, order = everything, "bq2hive_new"

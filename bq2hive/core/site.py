@@ -143,6 +143,8 @@ class Hive(Section):
     password_env: Variable | None = None
     service_principal: str = "hive/_HOST"
     kinit: Keytab | None = None
+    role: str | None = Field(None, pattern=r"^\w+$")
+    """A role to take. Under SQL standard authorisation, only `admin` can carry every grant over a reload."""
     transport: Annotated[Literal["binary", "http"], AnyCase] = "binary"
     http_path: str = "cliservice"
     tls: bool = False

@@ -102,8 +102,8 @@ def plan_reads(
         chosen = tuple(field for field in table.fields if field.name.lower() in wanted) or table.fields[:1]
         if PARTITION_TIME.lower() in wanted:
             chosen += (Field(PARTITION_TIME, "TIMESTAMP"),)
-        whole = group[0].id == WHOLE or (everything and len(groups) == 1)
-        whole = whole or (table.partitioning is not None and table.partitioning.column == SHARD_DATE)
+        whole = everything and len(groups) == 1
+        whole = whole or table.partitioning is None or table.partitioning.column == SHARD_DATE
         condition = googlesql.any_partition(table) if whole else googlesql.in_units(table, [u.id for u in group])
         counted = not where and all(unit.rows is not None for unit in group)
         by_query = not table.stored or _buffered(group[0]) or any(googlesql.needs_cast(f) for _, f in walk(chosen))

@@ -50,12 +50,13 @@ class Migration:
 
     def _prepare(self) -> Choice:
         """Everything that can refuse the table before its data is paid for."""
-        plan, bigquery, profile_of = self.plan, self.session.systems.bigquery, self.session.profile_of(self.plan)
+        plan, systems, profile_of = self.plan, self.session.systems, self.session.profile_of(self.plan)
         preflight.require_types_fit(self.hive, plan)
-        preflight.require_unique_keys(bigquery, plan)
+        if plan.job.options.mode == "merge":
+            preflight.require_unique_keys(systems.bigquery, plan)
         choice = choose(plan, profile_of, {})
-        if self.staging.large:
-            found = preflight.search_hazards(bigquery, plan, choice, self.session.profiles.server[1])
+        if self.staging.large and plan.snapshot_ms:
+            found = preflight.search_hazards(systems.bigquery, plan, choice, self.session.profiles.server[1])
             choice = choose(plan, profile_of, found)
         return choice
 
@@ -113,7 +114,7 @@ class Migration:
 
     def _have_hive_write(self, choice: Choice, written: Written, incoming: str) -> Load:
         load = Rewriter(self.plan, self.planned.existing, self.publisher, choice.final, written).publish(incoming)
-        self._passed("digests")
+        self._passed("digests" if self.plan.builds_on is None else "digests_of_new_rows")
         return load
 
     def _require_safe_to_replace(self, choice: Choice, written: Written) -> None:
@@ -139,7 +140,7 @@ class Migration:
         if check.differing(written.digests, found):
             remedy = "Try the other `format`, or keep unusual columns as text with `types`."
             raise Refused("The digests of the rows in Hive are not those of the source's.", remedy, "digest_mismatch")
-        self._passed("digests")
+        self._passed("digests" if self.plan.builds_on is None else "digests_of_new_rows")
 
     def _passed(self, name: str) -> None:
         self.outcome.checks[name] = time.time()

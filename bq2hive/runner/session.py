@@ -178,6 +178,7 @@ def described(job: Job, planned: Planned | Bq2HiveError) -> Outcome:
     outcome.rows_read, outcome.bytes_to_read, outcome.query_bytes = plan.rows, plan.bytes, planned.query_bytes
     outcome.rows, outcome.where = plan.rows if plan.full else None, job.options.where or ""
     outcome.source_bytes = max(plan.table.bytes, sum(unit.bytes for unit in plan.units.values()))
+    outcome.description = plan.table.description
     outcome.renames, outcome.kept_as_text = planning.renames(plan), planning.kept_as_text(plan)
     if old:
         outcome.load, outcome.encoding, outcome.snapshot = (

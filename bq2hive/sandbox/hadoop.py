@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import subprocess
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,7 +49,7 @@ def install_local_commands(root: Path) -> None:
     _install_commands(root, [str(jar) for pattern in wanted for jar in jars.glob(pattern)])
 
 
-def start_hdfs(root: Path, gcs_url: str) -> tuple[str, list[Server]]:
+def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[str, list[Server]]:
     """Returns the file system's URI and its servers."""
     conf, port, data_port = root / "hadoop", free_port(), free_port()
     uri = f"hdfs://{LOOPBACK}:{port}"
@@ -62,6 +63,7 @@ def start_hdfs(root: Path, gcs_url: str) -> tuple[str, list[Server]]:
             "fs.gs.project.id": "sandbox",
             "fs.gs.storage.root.url": f"{gcs_url}/",
             "fs.gs.storage.service.path": "storage/v1/",
+            **more,
         },
     )
     write_configuration(
@@ -76,6 +78,7 @@ def start_hdfs(root: Path, gcs_url: str) -> tuple[str, list[Server]]:
             "dfs.datanode.ipc.address": f"{LOOPBACK}:0",
             "dfs.datanode.hostname": LOOPBACK,
             "dfs.namenode.safemode.extension": 0,
+            **more,
         },
     )
     write_configuration(
@@ -106,8 +109,12 @@ def _install_commands(root: Path, class_path: list[str]) -> list[str]:
         *QUICK_JVM,
         "--add-opens=java.base/java.lang=ALL-UNNAMED",
         "-cp",
-        os.pathsep.join([str(conf), *class_path]),
+        os.pathsep.join([*class_path, str(conf)]),
     ]
+    # An archive of the classes that a command loads halves its start-up. Without one, Java just starts more slowly.
+    archive = conf / "classes.jsa"
+    warm_up = [*java, f"-XX:ArchiveClassesAtExit={archive}", "org.apache.hadoop.fs.FsShell", "-ls", f"file://{conf}"]
+    subprocess.run(warm_up, capture_output=True)
     script = f"""#!/bin/sh
 case "$1" in
   fs|dfs) main=org.apache.hadoop.fs.FsShell ;;
@@ -116,7 +123,7 @@ case "$1" in
   *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin" >&2; exit 1 ;;
 esac
 shift
-exec {shlex.join(java)} -Xmx1g "$main" "$@"
+exec {shlex.join([*java, f"-XX:SharedArchiveFile={archive}", "-Xlog:disable"])} -Xmx1g "$main" "$@"
 """
     for name in ("hadoop", "hdfs"):
         (root / "bin" / name).write_text(script)

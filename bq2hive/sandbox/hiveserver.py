@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from bq2hive.sandbox import toolchain
@@ -22,7 +23,9 @@ appender.console.layout.pattern=%d %p %c{1}: %m%n
 """
 
 
-def start_apache_hive(root: Path, version: str, timezone: str, file_system: str) -> Server:
+def start_apache_hive(
+    root: Path, version: str, timezone: str, file_system: str, more: Mapping[str, object] = {}
+) -> Server:
     home, port = root / "hive", free_port()
     settings = _common_settings(home, port) | {
         "fs.defaultFS": file_system,
@@ -57,13 +60,16 @@ def start_apache_hive(root: Path, version: str, timezone: str, file_system: str)
             "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DbTxnManager",
             "hive.lock.sleep.between.retries": "1s",
         }
+    settings |= more
     write_configuration(home / "hive-site.xml", settings)
+    write_configuration(home / "core-site.xml", more)
     jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.java8()
-    class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
+    extra = filter(None, [settings.get("hive.aux.jars.path")])
+    class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar")), *extra]))
     launcher = Path(__file__).with_name("LoopbackHiveServer.java")
     toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, launcher])
     command = [java_bin / "java", "-Xmx3g", *_jvm_options(home, timezone), "-cp", class_path, launcher.stem]
-    return start(root, "hive", port, command)
+    return start(root, "hive", int(str(settings["hive.server2.thrift.port"])), command)
 
 
 def start_spark_thrift_server(root: Path, timezone: str) -> Server:
@@ -83,6 +89,8 @@ def start_spark_thrift_server(root: Path, timezone: str) -> Server:
         "spark.sql.datetime.java8API.enabled": "true",
         "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
         "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
+        "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+        "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
     }
     command: list[str | Path] = [spark_home() / "bin" / "spark-submit", "--master", "local[*]"]
     command += [f"--conf={name}={value}" for name, value in settings.items()]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 import secrets
 import shutil
 import sys
 import zoneinfo
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 from ruamel.yaml import YAML
 
 from bq2hive.core.errors import UsageError
@@ -23,12 +27,17 @@ _MARKER = "sandbox.json"
 _REBUILT = ("bin", "gcs", "hadoop", "hive", "logs", "master", "pids", "ssh", "tls", "warehouse", ".bq2hive")
 
 
-def up(root: Path, hive: str = "spark", timezone: str = "UTC") -> Path:
-    """Starts every server and returns the site file. Only BigQuery's tables survive from an earlier start."""
+def up(root: Path, hive: str = "spark", timezone: str = "UTC", settings: Mapping[str, object] = {}) -> Path:
+    """Starts every server and returns the site file. Only BigQuery's tables survive from an earlier start.
+
+    `settings` are added to those of HDFS and Apache Hive.
+    """
     root = root.resolve()
+    if re.search(r"[^\w/.@+=-]", str(root), re.ASCII):
+        raise UsageError(f"Hadoop cannot work in {root}.", "Name a folder with no space or punctuation in its path.")
     _prepare(root, hive, timezone)
     try:
-        site = _start_servers(root, hive, timezone)
+        site = _start_servers(root, hive, timezone, settings)
     except BaseException:
         processes.stop_all(root)
         raise
@@ -47,6 +56,24 @@ def existing(root: Path) -> Path:
     return root.resolve()
 
 
+def spark_settings(root: Path, fetch_connector: bool) -> dict[str, Any]:
+    """The site's `spark` section. The default tier must not need Maven, so there Spark fetches the connector itself."""
+    trust = f"-Djavax.net.ssl.trustStore={root}/tls/ca.p12 -Djavax.net.ssl.trustStoreType=PKCS12"
+    settings = {
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.driver.memory": "2g",
+        "spark.ui.enabled": False,
+        "spark.executorEnv.NO_GCE_CHECK": "true",
+        "spark.driver.extraJavaOptions": trust,
+        "spark.executor.extraJavaOptions": trust,
+    }
+    if not fetch_connector:
+        return {"settings": settings}
+    jar = toolchain.shaded_jar(toolchain.BIGQUERY_CONNECTOR)
+    return {"connector": "provided", "jars": [str(jar)], "settings": settings}
+
+
 def _prepare(root: Path, hive: str, timezone: str) -> None:
     if timezone not in zoneinfo.available_timezones():
         raise UsageError(f"{timezone} is not a time zone.", "Use a name such as America/Los_Angeles.")
@@ -61,11 +88,13 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
     authority = trustme.CA()
     authority.cert_pem.write_to_path(root / "tls" / "ca.pem")
     authority.issue_cert("localhost", LOOPBACK).private_key_and_cert_chain_pem.write_to_path(root / "tls/server.pem")
+    trusted = [pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(authority.cert_pem.bytes()), b"sandbox")]
+    (root / "tls" / "ca.p12").write_bytes(pkcs12.serialize_java_truststore(trusted, NoEncryption()))
     (root / "tls" / "token").write_text(f"sandbox-{secrets.token_hex(16)}")
     (root / "tls").chmod(0o700)
 
 
-def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
+def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, object]) -> dict[str, Any]:
     rest_port, grpc_port, gcs_port, ssh_port = (free_port() for _ in range(4))
     sshd.write_keys(root / "ssh", ssh_port)
     servers = [_python(root, "bigquery", rest_port, grpc_port), _python(root, "sshd", ssh_port)]
@@ -76,11 +105,11 @@ def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
     else:
         plain_port = free_port()
         servers.append(_fake_gcs_server(root, gcs_port, plain_port))
-        file_system, hdfs = hadoop.start_hdfs(root, f"http://{LOOPBACK}:{plain_port}")
+        file_system, hdfs = hadoop.start_hdfs(root, f"http://{LOOPBACK}:{plain_port}", settings)
         for server in hdfs:
             server.wait_until_listening()
         warehouse = f"{file_system}/data/bigquery"
-        servers.append(hiveserver.start_apache_hive(root, hive, timezone, file_system))
+        servers.append(hiveserver.start_apache_hive(root, hive, timezone, file_system, settings))
     _install_google_commands(root, gcs_port)
     for server in servers:
         server.wait_until_listening()
@@ -95,6 +124,7 @@ def _start_servers(root: Path, hive: str, timezone: str) -> dict[str, Any]:
             "read_api_endpoint": f"localhost:{grpc_port}",
             "storage_endpoint": f"https://localhost:{gcs_port}",
         },
+        "spark": spark_settings(root, fetch_connector=hive != "spark"),
         "staging": f"gs://{BUCKET}/bq2hive",
         "ssh": {
             "host": LOOPBACK,

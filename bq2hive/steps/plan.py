@@ -70,10 +70,14 @@ class Planner:
             # The listings were submitted first, so no finishing task can wait on one that has no thread.
             return list(google.map(lambda found, existing: _caught(finish, found, existing), first, published))
 
+    def root_of(self, target: Target) -> str:
+        if warehouse := self.systems.site.warehouse:
+            return f"{warehouse}/{target.database}/{target.table}"
+        return f"{self.catalog.location(target.database)}/{target.table}__bq2hive"
+
     def _first_look(self, job: Job, sources: Sequence[Future], published: Future[Existing]) -> Situation:
         tables, existing = [source.result() for source in sources], published.result()
-        warehouse, (database, name) = self.systems.site.warehouse, job.target
-        root = f"{warehouse}/{database}/{name}" if warehouse else f"{self.catalog.location(database)}/{name}__bq2hive"
+        root = self.root_of(job.target)
         mark = None if job.sharded else whole_unit(tables[0], self.snapshot_ms).fingerprint
         units = survey.units_without_a_query(job, tables, self.snapshot_ms)
         situation = Situation(job, tables, units or {}, existing.ledger, existing.exists, root, mark, self.snapshot_ms)

@@ -87,7 +87,7 @@ def search_hazards(bigquery: BigQuery, plan: TablePlan, first_choice: Choice, zo
 def require_unique_keys(bigquery: BigQuery, plan: TablePlan) -> None:
     """Hive sees only the rows that are read, so a merge that reads part of a table asks BigQuery about the whole."""
     options = plan.job.options
-    if options.mode != "merge" or options.latest_by or plan.full or plan.job.sharded:
+    if options.latest_by or plan.full or plan.job.sharded:
         return
     keys = [plan.layout.column(name, "keys").source for name in options.keys]
     condition = googlesql.all_of(googlesql.any_partition(plan.table), options.where or "")

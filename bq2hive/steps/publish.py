@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from bq2hive.core import hiveql, switching
-from bq2hive.core.errors import Failed, Refused, Transient
+from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.ledger import Ledger, Load, without_ledger
 from bq2hive.core.names import Target
 from bq2hive.steps.catalog import Existing, describe
@@ -101,15 +101,6 @@ class Publisher:
     def retire_old(self) -> None:
         """Grants in the metastore follow a table through a rename. Ranger's follow the name, and need nothing."""
         old = self.target.working("old")
-        if grants := self._grants(old):
-            self.run(hiveql.grant(self.target, *grant) for grant in sorted(grants - self._grants(self.target)))
+        if grants := self.hive.grants(old):
+            self.run(hiveql.grant(self.target, *grant) for grant in sorted(grants - self.hive.grants(self.target)))
         self.run([hiveql.drop_table(old)])
-
-    def _grants(self, table: Target) -> set[tuple[str, str, str, bool]]:
-        try:
-            rows = self.hive.query(f"SHOW GRANT ON TABLE {hiveql.table_name(table)}")
-        except Failed as error:
-            if isinstance(error, Transient) or error.reason not in ("hive_rejected", "permission_denied"):
-                raise
-            return set()
-        return {(row[6], row[5], row[4], str(row[7]).lower() == "true") for row in rows if len(row) > 7 and not row[3]}

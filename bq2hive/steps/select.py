@@ -19,7 +19,7 @@ from bq2hive.core.sizes import counted
 from bq2hive.core.userfiles import nearest
 
 ListTables = Callable[[str, str], Iterable[str]]
-_UNFINISHED_DAY = re.compile(r"(intraday|fresh)_?$")
+UNFINISHED_DAY = re.compile(r"(intraday|fresh)_?$")
 
 
 @dataclass
@@ -139,7 +139,7 @@ def _folded(winners: Mapping[TableName, Entry]) -> list[Job]:
         entry = jobs[family].options
         first, last = entry.shards_from or date.min, entry.shards_to or date.max
         chosen = [name for name, day in shards if first <= day <= last]
-        unfinished = _UNFINISHED_DAY.search(family.table[:-1])
+        unfinished = UNFINISHED_DAY.search(family.table[:-1])
         notes = [f"{counted(len(chosen), 'shard')} folded into one table."]
         if unfinished and unfinished[1] not in entry.source:
             notes = [f"{unfinished[1]} shards are left out; each day moves when its final shard exists"]

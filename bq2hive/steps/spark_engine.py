@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
 
-from bq2hive.core import googlesql
-from bq2hive.core.errors import Bq2HiveError, Failed
+from bq2hive.core.errors import Failed
 from bq2hive.core.records import Written
-from bq2hive.core.schema import PARTITION_TIME, Field, walk
+from bq2hive.core.schema import Field, walk
 from bq2hive.core.types import HIVE_DECIMAL_DIGITS
 from bq2hive.steps.extract import Extraction, Source
 from bq2hive.steps.filesink import CHUNK_BYTES

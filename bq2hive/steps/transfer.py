@@ -16,7 +16,7 @@ from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.ledger import new_id
 from bq2hive.core.records import StagedFile
 from bq2hive.core.sizes import counted, size_text
-from bq2hive.systems.cluster import path_of
+from bq2hive.systems.cluster import path_of, uri_like
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.retries import retried
 
@@ -62,7 +62,7 @@ class Waves:
         self._copying = threading.Semaphore(1 if alone else 2)
         self._background = ThreadPoolExecutor(8, "tidy")
         self._ready = self._background.submit(retried, self._site.tuning, lambda: systems.cluster.prepare())
-        self._offers_checksums = True
+        self._offers_checksums = not str(self._site.warehouse).startswith("file:")
         self._leftovers: list[str] = []
 
     def require_cluster(self) -> None:
@@ -176,8 +176,9 @@ class Waves:
             hashes = cluster.sha256(whole) if whole else {}
             doubtful = [file for file in doubtful if hashes.get(self._path(file)) != file.sha256]
         ours = {self._path(file) for file in everything}
-        prefix = str(self._site.warehouse).removesuffix(path_of(str(self._site.warehouse)))
-        return doubtful, [prefix + path for path in found if path not in ours and basename(path)[0] not in "._"]
+        return doubtful, [
+            uri_like(self._uri(""), path) for path in found if path not in ours and basename(path)[0] not in "._"
+        ]
 
     def _patterns(self, files: Sequence[StagedFile]) -> list[str]:
         """One glob for each load, or for each partition of a load so large that its check is shared out."""

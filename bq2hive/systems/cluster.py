@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import re
 import shlex
@@ -24,6 +25,7 @@ _QUICK_CLOSE = {
 _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
 _MEGABYTE = 1 << 20
 _PATHS_PER_CHECKER = 2000
+_TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _LASTING_TROUBLE = (
     (
@@ -138,20 +140,31 @@ class Cluster:
         }
 
     def sha256(self, sizes: Mapping[str, int]) -> dict[str, str]:
-        """Hashes the files' bytes on the master. One JVM prints them all, and their true sizes cut the stream up."""
+        found = self._through("Hashing the copied files", sizes, "sha256sum")
+        return {path_of(uri): line.split()[0] for uri, line in found}
+
+    def tails(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
+        """The end of each file, a batch at a time."""
+        uris = list(sizes)
+        for start in range(0, len(uris), _TAILS_PER_CALL):
+            batch = {uri: sizes[uri] for uri in uris[start : start + _TAILS_PER_CALL]}
+            for uri, line in self._through("Reading footers", batch, f"tail -c {_TAIL_BYTES} | base64 -w 0"):
+                yield uri, base64.b64decode(line)
+
+    def _through(self, doing: str, sizes: Mapping[str, int], command: str) -> Iterator[tuple[str, str]]:
+        """Pipes each file through a command on the master. One JVM prints them all, and their sizes cut the stream up."""
         script = (
             'list=$(mktemp) || exit; trap \'rm -f "$list"\' EXIT; cat >"$list"\n'
             "cut -d ' ' -f 2- \"$list\" | tr '\\n' '\\0' | xargs -0 hadoop fs -cat | "
-            'while read -r size path <&3; do echo "$(head -c "$size" | sha256sum) $path"; done 3<"$list"'
+            f'while read -r size path <&3; do echo "file: $(head -c "$size" | {command})"; done 3<"$list"'
         )
-        listing = "".join(f"{size} {uri}\n" for uri, size in sizes.items())
-        output = self.run("Hashing the copied files", script, [listing.encode()])
-        return {path_of(uri): digest for digest, uri in re.findall(r"(?m)^([0-9a-f]{64}) +- (.+)$", output)}
+        listing = "".join(f"{size} {escape_glob(uri)}\n" for uri, size in sizes.items())
+        return zip(sizes, re.findall(r"(?m)^file: (.*)$", self.run(doing, script, [listing.encode()])), strict=True)
 
     def listing(self, patterns: Sequence[str], options: str = "-d") -> dict[str, int | None]:
         """Each match's size by its path, with None for a folder. What does not exist is left out."""
         output = self._for_paths("Listing the warehouse", f"hadoop fs -ls {options}", patterns)
-        return {path_of(path): None if kind == "d" else int(size) for kind, _, size, path in _LISTED.findall(output)}
+        return parse_listing(output)
 
     def remove(self, uris: Sequence[str]) -> None:
         self._for_paths("Removing files", "hadoop fs -rm -r -f -skipTrash", [escape_glob(uri) for uri in uris])
@@ -203,6 +216,15 @@ class Cluster:
 def path_of(uri: str) -> str:
     """Without the scheme and host, which Hadoop spells in its own way."""
     return re.sub(r"^[a-z0-9]+:(//[^/]*)?", "", uri)
+
+
+def uri_like(other: str, path: str) -> str:
+    """`path` on the file system of another URI."""
+    return other.removesuffix(path_of(other)) + path
+
+
+def parse_listing(output: str) -> dict[str, int | None]:
+    return {path_of(path): None if kind == "d" else int(size) for kind, _, size, path in _LISTED.findall(output)}
 
 
 def escape_glob(uri: str) -> str:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 from bq2hive.core import hiveql
 from bq2hive.core.errors import Failed, Transient
+from bq2hive.core.layout import HiveColumn
 from bq2hive.core.names import Target
 from bq2hive.core.partitions import MAX_PARTITIONS
 from bq2hive.core.site import Site, as_text
@@ -35,6 +36,8 @@ _PASSING = re.compile(
     r"(?i)Invalid (Session|Operation)Handle|deadlock|lock could not be obtained|TTransportException|Connection refused"
     r"|Name node is in safe mode|Error in acquiring locks|Cannot get a connection|already exists in Schema"
 )
+# Hive 2.3 looks for such a table in the session's database, whichever one the statement names.
+_MOVES_A_PARTITION = re.compile(r"ALTER TABLE (`\w+`)\.`\w+` PARTITION ")
 
 
 class Mode(Enum):
@@ -94,7 +97,7 @@ class Hive:
 
     def database_location(self, database: str) -> str:
         cells = (str(cell) for row in self.query(f"DESCRIBE DATABASE {hiveql.quote(database)}") for cell in row[1:])
-        return [cell for cell in cells if re.fullmatch(r"\w+:/\S+", cell)][0].rstrip("/")
+        return next(cell for cell in cells if re.fullmatch(r"\w+:/\S+", cell)).rstrip("/")
 
     def tables(self, database: str) -> set[str]:
         # Spark puts the database before the name.
@@ -112,24 +115,47 @@ class Hive:
                 found.setdefault(key, value or "")
         return found
 
-    def table_location(self, target: Target) -> str:
-        rows = self.query(f"DESCRIBE FORMATTED {hiveql.table_name(target)}")
-        return [str(row[1]).strip() for row in rows if str(row[0]).strip() in ("Location:", "Location")][-1]
+    def partition_keys(self, target: Target) -> list[HiveColumn]:
+        rows = [
+            [str(cell or "").strip() for cell in row] for row in self.query(f"DESCRIBE {hiveql.table_name(target)}")
+        ]
+        heading = max((n for n, row in enumerate(rows) if row[0] == "# Partition Information"), default=len(rows))
+        return [HiveColumn(row[0], row[1]) for row in rows[heading:] if row[1] and not row[0].startswith("#")]
+
+    def table_location(self, target: Target, partition: str = "") -> str:
+        rows = self.query(f"DESCRIBE FORMATTED {hiveql.table_name(target)} {partition}")
+        return next(str(row[1]).strip() for row in rows if str(row[0]).strip() in ("Location:", "Location"))
 
     def partition_names(self, target: Target) -> list[str]:
         return [row[0] for row in self.query(f"SHOW PARTITIONS {hiveql.table_name(target)}")]
 
+    def grants(self, target: Target) -> set[tuple[str, str, str, bool]]:
+        """Each privilege, kind of grantee, grantee and whether it may be passed on."""
+        on_table = f"ON TABLE {hiveql.table_name(target)}"
+        rows = self._query_if_allowed(f"SHOW GRANT {on_table}")
+        if rows is None:
+            # Under SQL standard authorisation only an administrator sees them all. Others see their own roles'.
+            roles = (hiveql.quote(row[0]) for row in self._query_if_allowed("SHOW CURRENT ROLES") or ())
+            rows = [row for role in roles for row in self._query_if_allowed(f"SHOW GRANT ROLE {role} {on_table}") or ()]
+        return {(row[6], row[5], row[4], str(row[7]).lower() == "true") for row in rows if len(row) > 7 and not row[3]}
+
     def setting(self, name: str) -> str | None:
-        with suppress(Failed):
-            (row,) = self.query(f"SET {name}")
-            value = row[1] if len(row) > 1 else row[0].partition("=")[2]
-            return None if value in ("", "<undefined>") else str(value)
-        return None
+        row = (self._query_if_allowed(f"SET {name}") or [("",)])[0]
+        value = row[1] if len(row) > 1 else row[0].partition("=")[2]
+        return None if value in ("", "<undefined>") else str(value)
 
     def close(self) -> None:
         for sessions in self._idle.values():
             while sessions:
                 sessions.pop().close()
+
+    def _query_if_allowed(self, sql: str) -> Rows | None:
+        try:
+            return self.query(sql)
+        except Failed as error:
+            if error.reason not in ("hive_rejected", "permission_denied"):
+                raise
+            return None
 
     def _run(self, sql: str, mode: Mode, fetch: bool = False, job: bool = False, holds_rows: bool = False) -> Rows:
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
@@ -139,6 +165,8 @@ class Hive:
             except IndexError:
                 session = self._open(mode)
             try:
+                if moving := _MOVES_A_PARTITION.match(sql):
+                    session.run(f"USE {moving[1]}", False, False)
                 rows = session.run(sql, fetch, job)
             except StatementError as error:
                 if not _PASSING.search(str(error)):
@@ -156,11 +184,13 @@ class Hive:
             # A site may forbid a setting. What depends on it then fails its own check.
             with suppress(StatementError):
                 session.run(f"SET {name}={value}", False, False)
-        for name, value in as_text(self._site.hive.settings).items():
+        wanted = [f"SET {name}={value}" for name, value in as_text(self._site.hive.settings).items()]
+        for statement in wanted + [f"SET ROLE {self._site.hive.role}"] * bool(self._site.hive.role):
             try:
-                session.run(f"SET {name}={value}", False, False)
+                session.run(statement, False, False)
             except StatementError:
-                raise Failed(f"Hive does not accept {name}.", "Check `hive.settings`.", "hive_rejected") from None
+                cause = f"Hive does not accept `{statement.partition('=')[0]}`."
+                raise Failed(cause, "Check `hive.settings` and `hive.role`.", "bad_option") from None
         return session
 
 
@@ -177,7 +207,7 @@ def _explain(message: str, sql: str, holds_rows: bool) -> Failed:
     cause = f"Hive rejected `{statement} ...`: {shown.rstrip('.')}."
     if _PASSING.search(message):
         return Transient(cause, "Run again.", "hive_unavailable")
-    if re.search(r"(?i)permission denied|AccessControlException|privilege", message):
+    if re.search(r"(?i)permission denied|AccessControlException|\bprivileges?\b", message):
         return Failed(
             cause, "The Hive user needs to create and alter tables there and use the warehouse.", "permission_denied"
         )

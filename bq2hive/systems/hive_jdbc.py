@@ -21,7 +21,7 @@ from bq2hive.systems.hive import Rows, StatementError
 
 _INSTALL = 'Install the extra with pip install ".[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
 _APACHE_DRIVER = (
-    "hive-*", "libthrift-*", "libfb303-*", "hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
+    "hive-*", "spark-hive-thriftserver*", "libthrift-*", "libfb303-*", "hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
     "httpc*", "curator-*", "zookeeper-*", "guava-*", "netty-*", "log4j-1.2-api-*", "log4j-api-*", "log4j-core-*",
     "log4j-slf4j*",
 )  # fmt: skip

@@ -72,9 +72,9 @@ class ThriftSession:
                 pass
             if long and status.operationState != TOperationState.FINISHED_STATE:
                 raise StatementError(status.errorMessage or "the statement was cancelled")
-            rows = self._cursor.fetchall() if fetch else []
+            rows = self._fetch() if fetch else []
             self._cursor.close()
-            return list(rows)
+            return rows
         except exc.OperationalError as error:
             raise StatementError(getattr(getattr(error.args[0], "status", None), "errorMessage", None) or "") from None
         except _BROKEN as error:
@@ -83,6 +83,15 @@ class ThriftSession:
             raise Transient(
                 f"Hive at {self._address} {cause}.", "Run again; see `hive.timeout`.", "hive_unreachable"
             ) from None
+
+    def _fetch(self) -> Rows:
+        try:
+            return list(self._cursor.fetchall())
+        except Exception as error:
+            # PyHive raises a bare Exception or a ValueError, with the value, for a timestamp outside the years 1 to 9999.
+            if type(error) in (Exception, ValueError):
+                raise StatementError("it returned a timestamp that is out of range") from None
+            raise
 
     def close(self) -> None:
         with suppress(*_BROKEN, exc.Error):

@@ -6,7 +6,14 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
 
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.site import Tuning
@@ -21,7 +28,7 @@ def retried(tuning: Tuning, action: Callable[[], Result]) -> Result:
     retrying = Retrying(
         retry=retry_if_exception_type(Transient),
         stop=stop_after_attempt(tuning.attempts),
-        wait=wait_exponential_jitter(first, max=60, jitter=first),
+        wait=wait_exponential(first, max=60) + wait_random(0, first),
         before_sleep=_log_retry,
         reraise=True,
     )

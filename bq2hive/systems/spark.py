@@ -7,13 +7,12 @@ import logging
 import os
 import sys
 import tempfile
-import threading
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import bq2hive
 from bq2hive.core.errors import Failed, Transient
@@ -60,6 +59,8 @@ class SparkApplication:
             settings["spark.jars"] = ",".join(map(str, site.spark.jars))
         if site.hive.executor == "spark":
             settings["spark.sql.catalogImplementation"] = "hive"
+        if site.google.access_token_file or site.google.credentials_file:
+            os.environ.setdefault("NO_GCE_CHECK", "true")  # with a login given, nothing need ask a metadata server
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ
         if master := site.spark.master or (None if submitted else "local[*]"):
             settings["spark.master"] = master

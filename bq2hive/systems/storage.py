@@ -120,6 +120,15 @@ class Bucket:
         file.seek(0)
         return file
 
+    @contextmanager
+    def open_in_place(self, path: str) -> Iterator[IO[bytes]]:
+        """Fetches only the parts that are read, such as a header or a footer."""
+        with (
+            self._errors("Reading", path),
+            self._bucket.blob(self._prefix + path).open("rb", 1 << 17, retry=self._retry) as file,
+        ):
+            yield file
+
     def delete(self, path: str) -> None:
         with self._errors("Removing", path), suppress(exceptions.NotFound):
             self._bucket.delete_blob(self._prefix + path, retry=self._retry)

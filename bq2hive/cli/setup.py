@@ -1,0 +1,77 @@
+"""The commands that come before a migration: init, doctor, discover and schema."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from textwrap import indent
+from typing import Annotated
+
+import typer
+
+from bq2hive.cli import options as given
+from bq2hive.cli.options import DEFAULT_SITE, load_site
+from bq2hive.core.errors import UsageError
+
+FileKind = StrEnum("FileKind", "manifest site")
+
+
+def init(site: given.SiteFile = DEFAULT_SITE) -> None:
+    """Write a site file to fill in."""
+    _write_new(site, Path(__file__).with_name("site_template.yaml").read_text())
+    print(f"Wrote {site}. Fill it in, then run: bq2hive doctor --site {site}")
+
+
+def doctor(
+    site: given.SiteFile = DEFAULT_SITE,
+    database: Annotated[str, typer.Option(help="A Hive database for the test tables.")] = "default",
+    engine: given.Engine = None,
+    transfer: given.Transfer = None,
+    as_json: given.Json = False,
+    verbose: given.Verbose = False,
+) -> None:
+    """Try each link in order, copying one tiny file the whole way."""
+    from bq2hive.cli import summary, watch
+    from bq2hive.runner.doctor import examine
+
+    watch.set_up_logging(verbose)
+    findings = []
+    for finding in examine(load_site(site, engine, transfer), given.parse_target(f"{database}.any").database):
+        findings.append(finding)
+        if not as_json:
+            detail = indent(summary.printable(finding.detail, keep_lines=True), " " * 30).lstrip()
+            print(f"{finding.status.replace('failed', 'FAILED'):<8}{finding.link:<22}{detail}", flush=True)
+    if as_json:
+        print(json.dumps({"tables": [], "links": [asdict(finding) for finding in findings]}, indent=1))
+    raise SystemExit(0 if all(finding.status == "ok" for finding in findings) else 1)
+
+
+def discover(
+    datasets: Annotated[list[str], typer.Argument(metavar="DATASET...")],
+    site: given.SiteFile = DEFAULT_SITE,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
+) -> None:
+    """Write a commented manifest of these datasets' tables."""
+    from bq2hive.runner import discovery
+
+    text = discovery.discover(load_site(site), datasets)
+    if out:
+        _write_new(out, text)
+    print(f"Wrote {out}. Next: bq2hive plan {out} --site {site}\n" if out else text, end="")
+
+
+def schema(kind: FileKind) -> None:
+    """Print the JSON Schema of a manifest or a site file, for an editor."""
+    from bq2hive.core.json_schema import json_schema
+
+    print(json.dumps(json_schema(kind), indent=1))
+
+
+def _write_new(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.", "Name another file.") from None

@@ -1,0 +1,94 @@
+"""The commands that follow a migration: rollback, cleanup and report."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bq2hive.cli import options as given
+from bq2hive.cli.options import DEFAULT_SITE, load_site
+
+if TYPE_CHECKING:
+    from bq2hive.core.outcome import Result
+
+
+def rollback(
+    manifest: given.ManifestFile,
+    site: given.SiteFile = DEFAULT_SITE,
+    table: given.Tables = None,
+    everything: given.All = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="End the hold, so that runs load the table again.")
+    ] = False,
+    yes: given.Yes = False,
+    as_json: given.Json = False,
+    verbose: given.Verbose = False,
+) -> None:
+    """Return tables to their previous load, and hold them there."""
+    from bq2hive.cli import summary, watch
+    from bq2hive.runner import api, upkeep
+
+    watch.set_up_logging(verbose)
+    given.require_scope("rollback", table, everything)
+    files = api.load(manifest, load_site(site))
+    if sys.stdin.isatty() and not (yes or release):
+        typer.confirm(f"Roll back {', '.join(table or ['every table'])}?", abort=True, err=True)
+    result = upkeep.rollback(*files, table or (), release)
+    summary.show(result, as_json, summary.of_changes(result))
+
+
+def cleanup(
+    manifest: given.ManifestFile,
+    site: given.SiteFile = DEFAULT_SITE,
+    table: given.Tables = None,
+    dry_run: given.DryRun = False,
+    yes: given.Yes = False,
+    as_json: given.Json = False,
+    verbose: given.Verbose = False,
+) -> None:
+    """Remove old loads and staged files. The current and the previous load stay."""
+    from bq2hive.cli import summary, watch
+    from bq2hive.core.sizes import size_text
+    from bq2hive.runner import api, upkeep
+
+    def agreed(found: Result) -> bool:
+        for uri, size in (item for outcome in found.tables for item in outcome.removed.items()):
+            print(
+                f"{size_text(size):>11}  {summary.printable(uri)}",
+                file=sys.stderr if as_json else sys.stdout,
+                flush=True,
+            )
+        return not dry_run and (yes or (sys.stdin.isatty() and typer.confirm("Remove these?", err=True)))
+
+    watch.set_up_logging(verbose)
+    result = upkeep.cleanup(*api.load(manifest, load_site(site)), table or (), agreed)
+    size = size_text(sum(size for outcome in result.tables for size in outcome.removed.values()))
+    waiting = any(outcome.status == "planned" for outcome in result.tables)
+    ending = f"Nothing was removed. --yes removes these {size}." if waiting else f"Removed {size}."
+    summary.show(result, as_json, iter([*summary.problems(result.tables), ending]))
+
+
+def report(
+    manifest: given.ManifestFile,
+    site: given.SiteFile = DEFAULT_SITE,
+    table: given.Tables = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page. JSON and CSV go beside it.")] = Path(
+        "report.html"
+    ),
+    as_json: given.Json = False,
+    verbose: given.Verbose = False,
+) -> None:
+    """Write the audit report as one HTML page, as JSON and as CSV. It holds no row values."""
+    from bq2hive.cli import summary, watch
+    from bq2hive.runner import api
+    from bq2hive.runner.standing import status_of
+    from bq2hive.steps.report import write_report
+
+    watch.set_up_logging(verbose)
+    tables, settings = api.load(manifest, load_site(site))
+    result = status_of(tables, settings, table or ())
+    paths = write_report(result, settings, out, never=manifest)
+    summary.show(result, as_json, iter([f"{summary.tally(result.tables)}.", f"Wrote {', '.join(map(str, paths))}."]))

@@ -1,0 +1,145 @@
+"""The Spark engine, with Google's real connector. Each run is a process of its own, as each has a JVM of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import hard_values
+from bq2hive.core.errors import Failed
+from bq2hive.sandbox import hadoop, hiveserver, processes
+from bq2hive.sandbox.lifecycle import spark_settings
+from bq2hive.systems.spark import connector_coordinates
+from expected import assert_hive_holds
+from rig import by_day, ids, merged
+
+
+def on_spark(rig, **more):
+    return merged({"engine": "spark", "spark": spark_settings(rig.root, fetch_connector=True)}, more)
+
+
+@pytest.mark.hives("3.1")
+def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
+    old = hard_values.table(without=(*set(hard_values.NOT_FOR_THE_CONNECTOR) - {"moment"}, "eve", "early", "skipped"))
+    tables = {
+        "everything": hard_values.table(),
+        "old": old,
+        "carried": hard_values.table(without=(*hard_values.NOT_FOR_THE_CONNECTOR, "eve")),
+    }
+    tables["by_jdbc"] = hard_values.table(without=(*hard_values.NOT_FOR_THE_CONNECTOR, "eve", "lost_day", "skipped"))
+    for name, (fields, rows) in tables.items():
+        rig.load(name, fields, rows)
+    pairs = [
+        {"id": n, "params": [{"key": "k", "value": "a"}, {"key": "k"}], "_PARTITIONTIME": f"2024-01-0{n}"}
+        for n in (1, 2, 3)
+    ]
+    rig.load(
+        "ingested",
+        "id INT64, params ARRAY<STRUCT<key STRING, value STRING>>, x INT64",
+        pairs,
+        timePartitioning={"type": "DAY"},
+        requirePartitionFilter=True,
+    )
+    rig.load("v", "id INT64", 0, type="VIEW", view={"query": f"SELECT id FROM {rig.db}.carried WHERE id < 2"})
+    rig.load("empty", "id INT64", [])
+    entries = ["*", {"source": "ingested", "where": "id > 1", "exclude": ["x"]}, {"source": "by_jdbc", "route": "jdbc"}]
+    events = rig.folder / "events"
+    events.mkdir()
+    site = on_spark(
+        rig,
+        spark={
+            "settings": {"spark.eventLog.enabled": True, "spark.eventLog.dir": str(events), "spark.log.level": "INFO"}
+        },
+    )
+    done = rig.cli("run", rig.manifest(*entries), "--verify", "--json", site=site)
+    outcomes = {table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]}
+    assert {name: table["error"] for name, table in outcomes.items() if table["error"]} == {}
+    by_arrow = {name for name, table in outcomes.items() if table["readers"] == ["arrow"]}
+    assert by_arrow == {"everything", "old"} and outcomes["carried"]["readers"] == outcomes["v"]["readers"] == [
+        "connector"
+    ]
+    for name, (fields, rows) in tables.items():
+        assert_hive_holds(rig, name, fields, rows)
+    assert rig.rows("ingested", "id, size(params), ingestion_day") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
+    assert rig.rows("v") == [(0,), (1,)]
+    again = rig.run(*entries, database=f"{rig.db}_arrow")
+    for name in outcomes:
+        assert rig.sql(f"DESCRIBE {name}") == rig.sql(f"DESCRIBE {again[name].target}")
+    (log,) = events.glob("[!.]*")
+    assert (rig.root / "tls/token").read_text() not in log.read_text() + done.stderr
+
+
+@pytest.mark.hives("3.1")
+def test_an_executor_killed_halfway_doubles_no_row(rig):
+    rig.load("warm", "id INT64", 1)
+    rig.publish()
+    rows = 3_000_000
+    import pyarrow as pa
+
+    numbers = pa.array(range(rows))
+    rig.load(
+        "t", "id INT64, s STRING", pa.table({"id": numbers, "s": pa.compute.utf8_lpad(numbers.cast("string"), 60, "x")})
+    )
+    site = on_spark(rig, spark={"master": "local-cluster[2,1,1024]"}, tuning={"file_bytes": 1_000_000})
+    arguments = ["run", rig.manifest("t"), "--site", rig.site(**site), "--json"]
+    env = os.environ | {
+        "SPARK_HOME": str(hadoop.spark_home()),
+        "SPARK_SCALA_VERSION": "2.12",
+        "SPARK_WORKER_DIR": str(rig.folder),
+    }
+    child = subprocess.Popen([sys.executable, "-m", "bq2hive", *arguments], stdout=subprocess.PIPE, text=True, env=env)
+    while len(rig.staged()) < 2:
+        assert child.poll() is None, child.stdout.read()
+        time.sleep(0.05)
+    family = psutil.Process(child.pid).children(recursive=True)
+    next(p for p in family if "CoarseGrainedExecutorBackend" in " ".join(p.cmdline())).send_signal(signal.SIGKILL)
+    (table,) = json.loads(child.communicate()[0])["tables"]
+    assert (table["error"], table["readers"]) == (None, ["connector"])
+    assert rig.sql("SELECT count(*), sum(id) FROM t") == [(rows, rows * (rows - 1) // 2)]
+    assert len(rig.files("t")) == len(rig.published_files("t")) and rig.staged() == []
+
+
+@pytest.mark.hives("3.1")
+def test_a_table_made_through_the_spark_executor_is_a_plain_hive_table(rig):
+    """Spark fills a metastore and lets go of it. Then Apache Hive 2.3, which has the same metastore schema, opens it."""
+    rig.load(
+        "t", "id INT64, s STRUCT<n NUMERIC>, d DATE", ids(1, s={"n": "1.5"}, d="2024-01-01") + ids(2), **by_day("d")
+    )
+    home, file_system = rig.folder / "reader", rig.settings["warehouse"].removesuffix("/data/bigquery")
+    for name in ("logs", "pids", "hive"):
+        (home / name).mkdir(parents=True)
+    settings = {
+        "spark.hadoop.javax.jdo.option.ConnectionURL": f"jdbc:derby:{home}/hive/metastore;create=true",
+        "spark.sql.warehouse.dir": f"{file_system}/{rig.db}",
+        "spark.hadoop.dfs.replication": 1,
+        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={home}/derby.log",
+    }
+    site = {
+        "hive": {"executor": "spark", "host": None},
+        "spark": merged(spark_settings(rig.root, False), {"settings": settings}),
+    }
+    assert rig.cli_json("run", rig.manifest(), site=site)[1]["t"]["error"] is None
+    server = hiveserver.start_apache_hive(home, "2.3", "UTC", file_system)
+    try:
+        server.wait_until_listening()
+        rig.site(hive={"port": server.port}).rename(home / "site.yaml")
+        rig.root, sandbox = home, rig.root
+        assert rig.sql("SELECT id, CAST(s.n AS DOUBLE), d FROM t ORDER BY id") == [
+            (1, 1.5, "2024-01-01"),
+            (2, None, None),
+        ]
+        assert "spark.sql.sources.provider" not in rig.properties("t")
+    finally:
+        rig.root = sandbox
+        processes.stop_all(home)
+
+
+def test_the_connector_is_chosen_by_sparks_version():
+    assert connector_coordinates("4.1.2").startswith("com.google.cloud.spark:spark-4.1-bigquery:")
+    with pytest.raises(Failed, match=r"Spark 3\.3\.0 is not supported"):
+        connector_coordinates("3.3.0")
