@@ -33,7 +33,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("rig", hives, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        # With --cluster two workers share the tests, and each sandbox belongs to one of them.
+        hive = getattr(item, "callspec", None) and item.callspec.params.get("rig")
+        item.add_marker(pytest.mark.xdist_group("hive3" if hive == "3.1" else "others"))
     if not config.getoption("--cluster"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cluster")])
         items[:] = [item for item in items if not item.get_closest_marker("cluster")]

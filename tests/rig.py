@@ -137,6 +137,7 @@ class Rig:
     def staged(self):
         url = f"{self.settings['google']['storage_endpoint']}/storage/v1/b/staging/o"
         names = [item["name"] for item in self._google("GET", url).get("items", [])]
+        names += map(str, (path for path in (self.root / ".bq2hive/staging").rglob("*") if path.is_file()))
         return [name for name in names if f"/{self.db}/" in name]
 
     def replace_program(self, name, script):

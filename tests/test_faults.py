@@ -113,6 +113,8 @@ def test_a_missing_checksum_fails(published):
 def test_a_full_hdfs_leaves_the_table_whole(published):
     folder = f"/data/bigquery/{published.db}"
     published.hadoop("dfsadmin", "-setSpaceQuota", "1", folder)
+    within = {"warehouse": f"{published.settings['warehouse']}/{published.db}/not/there"}
+    assert "MAY NOT FIT" in published.cli("plan", published.manifest(), site=within).stdout
     outcome = published.run(site={"transfer": "sftp"})["t"]
     assert outcome.reason == "disk_full" and published.rows("t") == [(1,)]
     published.hadoop("dfsadmin", "-clrSpaceQuota", folder)

@@ -36,7 +36,9 @@ def run(rig, site, *options, **env):
         "run", rig.manifest(), "--site", rig.site(**site), "--json", "--verbose", *options, env=os.environ | env
     )
     assert locked_down.PASSWORD not in done.stdout + done.stderr and "Traceback" not in done.stderr
-    return json.loads(done.stdout)["tables"][0]
+    (table,) = json.loads(done.stdout)["tables"]
+    print(table["error"])
+    return table
 
 
 def query(rig, site, sql):

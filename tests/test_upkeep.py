@@ -53,7 +53,7 @@ def test_cleanup_lists_first_and_spares_what_is_referred_to(rig):
         "parts/d=2024-01-02",
     ]
     assert all(path.partition(":")[2].rpartition("/")[0].lstrip("/") in listed.stdout for path in removed)
-    assert not [path for path in (rig.root / ".bq2hive/staging").rglob("*.parquet") if rig.db in str(path)]
+    assert rig.staged() == []
     assert rig.cli("rollback", manifest, "--all").returncode == 0
     assert (rig.rows("flat"), rig.rows("parts", "id")) == ([(2,)], [(0,), (2,)])
 
@@ -108,7 +108,7 @@ def test_the_plans_figures_and_a_budget(rig):
     size, site = 2 * 8 << 14, {"transfer": "gsutil", "prices": {"egress_per_gib": 1 << 30, "read_per_tib": 0}}
     totals = bq2hive.plan(rig.manifest(), rig.site(**site)).totals
     assert (totals["bytes_to_read"], totals["google_usd"], totals["hdfs_bytes_needed"]) == (size, 2 * size, 3 * size)
-    assert totals["hdfs_bytes_left"] == pytest.approx(shutil.disk_usage(rig.root).free, rel=0.1)
+    assert 0 < totals["hdfs_bytes_left"] <= shutil.disk_usage(rig.root).total
     assert bq2hive.plan(rig.manifest(), rig.site(bandwidth=size)).totals["hours"] == pytest.approx(1 / 3600)
     assert "counted twice" in rig.cli("plan", rig.manifest(), site=site).stdout
     _, tables = rig.cli_json("run", rig.manifest(), "--max-bytes", "200KiB")

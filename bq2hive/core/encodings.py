@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from bq2hive.core.arrays import map_table_leaves, numbers
-from bq2hive.core.hazards import CALENDAR_GAP_DAYS, CLOCK_GAP, DAY_MICROS, Hazard
+from bq2hive.core.hazards import ADDED_FIELD, BESIDE_NESTED, CALENDAR_GAP_DAYS, CLOCK_GAP, DAY_MICROS, PLACES, Hazard
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,23 @@ class HiveProfile:
         """Looking for skipped clock times takes a moment, so it is done only where they matter."""
         matters = any(hazard.kind == CLOCK_GAP for reading in self.readings for hazard in reading.misread)
         return self.zone if matters else None
+
+
+def for_any_hive(profile: HiveProfile) -> HiveProfile:
+    """For a probe that saw only Spark's readers: takes as misread whatever Hive 2.3, 3.1 or 4.0 was seen to misread."""
+    places = [*PLACES, *(place + BESIDE_NESTED for place in PLACES)]
+    calendars = ("date_julian", "date_calendar_gap", "time_julian", "time_calendar_gap")
+    kinds = {"parquet": calendars, "orc": (*calendars, "fraction_before_1970", "end_of_1969")}
+    vectorised = {Hazard(kind, "array") for kind in ("empty_array", "null_array", "timestamp", ADDED_FIELD)}
+    vectorised |= {Hazard("struct_of_nulls", "struct"), Hazard(ADDED_FIELD, "struct")}
+
+    def doubted(reading: Reading) -> Reading:
+        file_format = reading.encoding.format
+        more = {Hazard(kind, place) for kind in kinds[file_format] for place in places}
+        return replace(reading, misread=reading.misread | more | (vectorised if file_format == "parquet" else set()))
+
+    codecs = {file_format: tuple(c for c in found if c != "zstd") for file_format, found in profile.codecs.items()}
+    return replace(profile, readings=tuple(map(doubted, profile.readings)), codecs=codecs)
 
 
 def to_julian(rows: pa.Table) -> pa.Table:

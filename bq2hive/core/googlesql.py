@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 
+from typing import Any
+
 import numpy as np
 
 from bq2hive.core.hazards import CLOCK_GAP, DAY_MICROS, EPOCH, TIME_SPANS, Hazard, in_table, inner_place, is_nested
@@ -134,7 +136,8 @@ def search_hazards(
     snapshot_ms: int | None,
 ) -> tuple[str, list[tuple[Hazard, str]]]:
     """A query with one column for each hazard and Hive path in the list, holding an example or NULL."""
-    items, searched, has_nested = [], [], any(is_nested(arrow_type(column)) for column in columns)
+    items, searched = list[str](), []
+    has_nested = any(is_nested(arrow_type(column)) for column in columns)
 
     def visit(column: Column, fields: Sequence[Field], value: str, path: str, place: str, unnests: list[str]) -> None:
         field = next((field for field in fields if field.name.lower() == column.source.name.lower()), None)
@@ -207,7 +210,7 @@ def _outside_partitions(table: SourceTable) -> str:
     return f"({quote(by.column)} IS NULL OR {quote(by.column)} < {first} OR {quote(by.column)} >= {end})"
 
 
-def _span(by: Partitioning, unit_id: str) -> tuple[int | np.datetime64, int | np.datetime64]:
+def _span(by: Partitioning, unit_id: str) -> tuple[Any, Any]:
     if by.unit == "range":
         return int(unit_id), min(int(unit_id) + by.interval, by.end)
     padded = unit_id + "010100"[len(unit_id) - 4 :]

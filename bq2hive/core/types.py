@@ -131,7 +131,7 @@ def moved_paths(columns: Sequence[Column]) -> dict[str, tuple[str, str]]:
 
 def source_paths(columns: Sequence[Column], hive_parent: str = "", parent: str = "") -> dict[str, str]:
     """The dotted path in BigQuery for each dotted path in Hive."""
-    paths = {}
+    paths: dict[str, str] = {}
     for column in columns:
         hive_path, path = hive_parent + column.name, parent + column.source.name
         paths |= {hive_path: path} | source_paths(column.fields, f"{hive_path}.", f"{path}.")

@@ -110,7 +110,7 @@ def _register(folder: str, session: Session, target: Target, outcome: Outcome, d
 def _footers(
     session: Session, folder: str, files: Mapping[str, int], outcome: Outcome
 ) -> dict[str, foreign_files.Footer]:
-    chosen, total = {}, 0
+    chosen, total = dict[str, int](), 0
     for name in sorted(files, key=lambda name: files[name]):
         total += files[name]
         if total <= _MOST_BYTES_EXAMINED or not chosen:

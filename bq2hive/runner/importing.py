@@ -139,7 +139,7 @@ def _day_key(name: str, table: SourceTable) -> PartitionBy:
         return PartitionBy.model_validate(
             {"name": f"{plain_name(name, MAX_COLUMN - 30)}_day", "from": name, "unit": "day"}
         )
-    return PartitionBy(name=name)  # type: ignore[call-arg]
+    return PartitionBy(name=name)
 
 
 def _read(

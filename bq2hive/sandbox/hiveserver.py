@@ -68,7 +68,14 @@ def start_apache_hive(
     class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar")), *extra]))
     launcher = Path(__file__).with_name("LoopbackHiveServer.java")
     toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, launcher])
-    command = [java_bin / "java", "-Xmx3g", *_jvm_options(home, timezone), "-cp", class_path, launcher.stem]
+    command: list[str | Path] = [
+        java_bin / "java",
+        "-Xmx3g",
+        *_jvm_options(home, timezone),
+        "-cp",
+        class_path,
+        launcher.stem,
+    ]
     return start(root, "hive", int(str(settings["hive.server2.thrift.port"])), command)
 
 

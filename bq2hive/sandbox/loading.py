@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +20,7 @@ from bq2hive.sandbox.bigquery.wire import arrow_schema, table_from_json
 from bq2hive.sandbox.lifecycle import PROJECT
 from bq2hive.sandbox.made_up import make_rows
 
-Rows = pa.Table | Sequence[Mapping[str, Any]] | int
+Rows: TypeAlias = pa.Table | Sequence[Mapping[str, Any]] | int
 """Arrow, rows as BigQuery loads them from JSON, or how many rows to make up."""
 _MAX_FILE_BYTES = 8 << 30
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from pydantic import TypeAdapter
@@ -67,7 +67,7 @@ class Checkpoints:
 
     def save_piece(self, name: str, written: Written) -> None:
         findings = [(hazard, list(paths)) for hazard, paths in written.findings.items()]
-        piece = _Piece(**vars(written) | {"findings": findings, "digests": list(written.digests.items())})
+        piece = replace(_Piece(**vars(written)), findings=findings, digests=list(written.digests.items()))
         self._staged |= {f"{self.load_id}/{file.path}": file.bytes for file in written.files}
         self._state.remember(self._prefix + name, _adapter(_Piece).dump_json(piece).decode())
 

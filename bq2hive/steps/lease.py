@@ -74,7 +74,7 @@ class Lease:
         for name in self._hive.tables(database):
             if (found := _RUNS_TABLE.fullmatch(name)) and not name.startswith(self.name):
                 runs[f"bq2hive_run_{found[1]}"].append(name)
-        held = {}
+        held: dict[Target, Refused] = {}
         for marker, tables in runs.items():
             other = self._properties(Target(database, marker)) if marker in tables else {}
             if not _alive(other, now):

@@ -39,7 +39,7 @@ def find(
         if not match or match[1] not in by_path or match[2] == resumable[roots[by_path[match[1]]]]:
             continue
         load_folder = PurePosixPath(f"{match[1]}/loads/{match[2]}")
-        folders = [str(f) for f in (path, *PurePosixPath(path).parents) if PurePosixPath(f).is_relative_to(load_folder)]
+        folders = [path, *(str(f) for f in PurePosixPath(path).parents if f.is_relative_to(load_folder))]
         if path not in needed and in_use.isdisjoint(folders):
             widest = next(folder for folder in reversed(folders) if folder not in needed)
             sizes[by_path[match[1]]][uri_like(by_path[match[1]], widest)] += size or 0

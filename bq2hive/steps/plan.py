@@ -13,6 +13,7 @@ from bq2hive.core.errors import Bq2HiveError
 from bq2hive.core.names import Target
 from bq2hive.core.planning import Situation, decide
 from bq2hive.core.records import Job, TablePlan
+from bq2hive.core.schema import TableName
 from bq2hive.core.units import whole_unit
 from bq2hive.steps import survey
 from bq2hive.steps.catalog import Catalog, Existing
@@ -52,7 +53,7 @@ class Planner:
             sources = [[google.submit(survey.look_up, bigquery, job, name) for name in job.tables] for job in jobs]
             first = [_caught(self._first_look, *given) for given in zip(jobs, sources, published, strict=True)]
             unlisted = [found.tables[0] for found in first if isinstance(found, _Unlisted)]
-            listings = {}
+            listings: dict[TableName, Future] = {}
             for batch in survey.dataset_batches(unlisted):
                 listings |= dict.fromkeys(
                     (table.name for table in batch), google.submit(survey.list_partitions, bigquery, batch)

@@ -9,6 +9,7 @@ from bq2hive.core.choice import Choice
 from bq2hive.core.encodings import Encoding
 from bq2hive.core.googlesql import REST
 from bq2hive.core.ledger import Load, without_ledger
+from bq2hive.core.partitions import Values
 from bq2hive.core.records import StagedFile, TablePlan, Written
 from bq2hive.core.units import first_key_value
 from bq2hive.steps import rewrite
@@ -23,7 +24,7 @@ def statements(planned: Planned, choice: Choice) -> list[str]:
     plan, existing, target = planned.plan, planned.existing, planned.plan.job.target
     written = _predicted(plan)
     load = loads.next_load(plan, LOAD_ID, choice.final, written, loads.partitions_of_files(plan, LOAD_ID, written))
-    ledger, definition, found = loads.next_ledger(plan, load), load.definition, []
+    ledger, definition, found = loads.next_ledger(plan, load), load.definition, list[str]()
     if choice.final.by_hive:
         found, incoming = _incoming(plan, choice, written, load)
         preparation, step = rewrite.plan_rewrite(plan, definition, incoming)
@@ -74,10 +75,11 @@ def _incoming(plan: TablePlan, choice: Choice, written: Written, load: Load) -> 
 
 
 def _predicted(plan: TablePlan) -> Written:
+    partitions: list[Values]
     if not plan.layout.keys:
         partitions = [()] if plan.changed else []
     elif plan.layout.aligned and len(plan.layout.keys) == 1:
-        partitions = [(first_key_value(plan.table, unit),) for unit in sorted(plan.changed) if unit != REST]  # type: ignore[misc]
+        partitions = [(first_key_value(plan.table, unit),) for unit in sorted(plan.changed) if unit != REST]
     else:
         partitions = []
     return Written(files=[StagedFile("", values, 0, 0, "", "", ()) for values in partitions])

@@ -52,7 +52,8 @@ class Probe:
             files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
         readings: list[Reading] = []
         with self._delivered(waves, files) as folder:
-            for encoding in _DIRECT:
+            # Spark reads INT64 timestamps, which says nothing of the Hive that will read its tables.
+            for encoding in _DIRECT[self.systems.site.hive.executor == "spark" :]:
                 if _worth_trying(encoding, readings):
                     readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in PLACES}, encoding, trials)
             codecs = {f: tuple(c for c in _CODECS if self._reads(f"{folder}/{f}-{c}", f, simplest)) for f in _FORMATS}

@@ -11,7 +11,7 @@ from functools import cache
 from pydantic import TypeAdapter
 
 from bq2hive.core.choice import ProfileOf
-from bq2hive.core.encodings import ENCODINGS, HiveProfile, Reading
+from bq2hive.core.encodings import ENCODINGS, HiveProfile, Reading, for_any_hive
 from bq2hive.core.errors import Bq2HiveError
 from bq2hive.core.names import Target, short_hash
 from bq2hive.steps.probe import Probe
@@ -93,6 +93,7 @@ class Profiles:
             except Bq2HiveError as error:
                 self._found[kind] = error  # so that 200 waiting tables do not each try again
                 raise
+            profile = for_any_hive(profile) if self._systems.site.hive.executor == "spark" else profile
             self._found[kind] = profile
             if profile.readings:
                 self._state.remember(f"profile/{kind}/{fingerprint}", _adapter().dump_json(profile).decode())

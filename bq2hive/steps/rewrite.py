@@ -101,7 +101,9 @@ class Rewriter:
                 else expected
             )
             self._require_equal(wanted, self._digests(hiveql.table_name(output), definition), definition)
-            folders = check.listed_partitions(self.publisher.hive, output) if definition.keys else {(): ""}
+            folders: dict[Values, str] = (
+                check.listed_partitions(self.publisher.hive, output) if definition.keys else {(): ""}
+            )
             folder = f"{plan.root}/loads/{load_id}" if definition.table_type == "external" else ""
             rows = {values: expected[values].rows for values in expected} or ({} if definition.keys else {(): 0})
             fresh = [Partition(v, f"{folder}/{folders[v]}".rstrip("/") if folder else "", n) for v, n in rows.items()]

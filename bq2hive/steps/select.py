@@ -45,7 +45,7 @@ def select(manifest: Manifest, project: str, list_tables: ListTables, wanted: Se
             if entry.skip and len(listings.get(entry.name(project)[:2], ())) > 0:
                 raise UsageError(f"{error.cause} It is a `skip` entry, so nothing was started.", error.remedy) from None
     jobs = _named_apart(_folded({name: _most_specific(name, rivals, project) for name, rivals in claims.items()}))
-    by_target = defaultdict(list)
+    by_target: dict[Target, list[Job]] = defaultdict(list)
     for job in jobs:
         by_target[job.target] += [job] * (not job.options.skip)
     for target, rivals in by_target.items():

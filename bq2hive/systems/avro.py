@@ -55,7 +55,7 @@ _LOGICAL = {
 
 class AvroFile:
     def __init__(self, file: IO[bytes]) -> None:
-        self._blocks = fastavro.block_reader(file)
+        self._blocks: Any = fastavro.block_reader(file)
         declared = fastavro.schema.expand_schema(json.loads(self._blocks.metadata["avro.schema"]))
         self._plain = json.dumps(_without_logical_types(json.loads(self._blocks.metadata["avro.schema"]))).encode()
         self.schema = pa.schema(list(_arrow_type(declared)))

@@ -29,7 +29,7 @@ _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _LASTING_TROUBLE = (
     (
-        r"No space left|QuotaExceeded|could only be (written|replicated)",
+        r"No space left|QuotaExceeded|quota .* exceeded|could only be (written|replicated)",
         "disk_full",
         "Free some space or raise the quota.",
     ),

@@ -59,6 +59,8 @@ class Mode(Enum):
         ("hive.merge.mapfiles", "false"),
         ("hive.optimize.index.filter", "false"),
     )
+    # Sorting by partition keeps few files open, but fails on the deletes of an ACID table with no buckets.
+    MERGE = (*ROW_BY_ROW, ("hive.optimize.sort.dynamic.partition", "false"))
 
 
 class StatementError(Exception):
@@ -87,7 +89,7 @@ class Hive:
 
     def execute_job(self, sql: str, holds_rows: bool = False) -> None:
         """With `holds_rows`, the statement stays out of logs, and the server's words out of errors."""
-        self._run(sql, Mode.ROW_BY_ROW, job=True, holds_rows=holds_rows)
+        self._run(sql, Mode.MERGE if sql.startswith("MERGE") else Mode.ROW_BY_ROW, job=True, holds_rows=holds_rows)
 
     def query(self, sql: str, mode: Mode = Mode.ORDINARY, job: bool = False) -> Rows:
         return retried(self.tuning, lambda: self._run(sql, mode, fetch=True, job=job))

@@ -14,7 +14,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import bq2hive
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.schema import TableName
 from bq2hive.core.site import Site, as_text
@@ -79,7 +78,7 @@ class SparkApplication:
 
     def ship_package(self) -> None:
         """So that executors run the very code that the driver does."""
-        package, archive = Path(bq2hive.__file__).parent, Path(self._folder.name) / "bq2hive.zip"
+        package, archive = Path(__file__).parents[1], Path(self._folder.name) / "bq2hive.zip"
         with zipfile.ZipFile(archive, "w") as zipped:
             for file in package.rglob("*.py"):
                 zipped.write(file, file.relative_to(package.parent))
@@ -109,7 +108,7 @@ class SparkApplication:
         }
         given = {key: str(value) for key, value in (options | self._credential_options()).items() if value}
         frame = self.session.read.format("bigquery").options(**given).load()
-        return frame.selectExpr(*(f"`{column}`" for column in columns))
+        return frame.selectExpr(*(f"`{column}`" for column in columns)) if columns else frame
 
     def run(self, sql: str, fetch: bool, long: bool) -> Rows:
         """As a Hive session. Spark's sessions share one set of settings, and need none of Hive's."""

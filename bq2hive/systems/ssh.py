@@ -88,8 +88,8 @@ class SshConnection:
         config, timeout = self._config.lookup(login.host), self._settings.timeout
         host, port = config["hostname"], login.port or int(config.get("port", 22))
         user = login.user or config.get("user") or self._settings.user or getpass.getuser()
-        key_files = [login.key_file] if login.key_file else [Path(name) for name in config.get("identityfile", [])]
-        key_files = [path for path in key_files or [self._settings.key_file] if path and path.exists()]
+        named = [login.key_file] if login.key_file else config.get("identityfile", [self._settings.key_file])
+        key_files = [path for path in named if path and Path(path).exists()]
         client = self._client_that_knows_hosts(config)
         try:
             if through:

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import io
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,16 +77,14 @@ class Store(Protocol):
 
 class Bucket:
     def __init__(self, site: Site, login: Credentials, uri: str) -> None:
-        from google.cloud import storage
+        from google.cloud.storage import Client
         from google.cloud.storage.retry import DEFAULT_RETRY
 
         self.uri = uri
         name, _, prefix = uri.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         options = {"api_endpoint": site.google.storage_endpoint} if site.google.storage_endpoint else None
-        client = storage.Client(
-            site.bigquery.project, login, google.session(site.google, login), client_options=options
-        )
+        client = Client(site.bigquery.project, login, google.session(site.google, login), client_options=options)
         self._bucket = client.bucket(name)
         first = max(site.tuning.first_retry_seconds, 0.01)
         # Every name is new and written once, so any request may be repeated.
@@ -159,13 +158,14 @@ class Bucket:
 
 class LocalFolder:
     def __init__(self, folder: Path) -> None:
-        self._folder, self.uri = folder, str(folder)
+        self._folder, self.uri, self._folders_change = folder, str(folder), threading.Lock()
 
     def create(self, path: str) -> Upload:
         file = self._folder / path
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(b"")
+        with self._folders_change:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(b"")
 
         def append(data: bytes, crc32c: str = "") -> None:
             with file.open("ab") as output:
@@ -181,6 +181,9 @@ class LocalFolder:
 
     def delete(self, path: str) -> None:
         (self._folder / path).unlink(missing_ok=True)
+        with self._folders_change, suppress(OSError):
+            for folder in Path(path).parents[:-1]:
+                (self._folder / folder).rmdir()
 
     def sizes(self, prefix: str) -> dict[str, int]:
         files = (file for file in (self._folder / prefix).rglob("*") if file.is_file())

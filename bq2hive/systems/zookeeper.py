@@ -28,7 +28,7 @@ def find_servers(
     client = KazooClient(quorum, handler=Handler(), read_only=True)
     # Behind a bastion only the master can resolve the names.
     connection: ConnectionHandler = client._connection
-    connection._expand_client_hosts = lambda: [(host, host, port) for host, port in client.hosts]  # type: ignore[method-assign]
+    connection._expand_client_hosts = lambda: [(host, host, port) for host, port in client.hosts]
     try:
         client.start(timeout=15)
         nodes = client.get_children(f"/{namespace.strip('/')}")

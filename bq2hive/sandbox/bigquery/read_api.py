@@ -9,7 +9,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -38,14 +39,25 @@ _CODECS = {0: None, 1: "lz4", 2: "zstd"}
 _STREAM_BYTES = 64 << 20
 _RESPONSE_BYTES = 2 << 20
 _SESSION_SECONDS = 6 * 3600
-_REMEMBERED_STREAMS = 5000
+_REMEMBERED_STREAMS = _REMEMBERED_BATCHES = 5000
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """What a session reads. Equal ones share their serialised batches, so a repeated read costs the stand-in little."""
+
+    table: TableName
+    identity: str
+    codec: str | None
+    rows: pa.Table = field(compare=False)
+    per_response: int
 
 
 @dataclass(frozen=True)
 class _Stream:
-    table: TableName
-    rows: pa.Table
-    codec: str | None
+    of: _Rows
+    start: int
+    end: int
 
 
 class ReadApi:
@@ -62,15 +74,19 @@ class ReadApi:
                 raise ApiError(400, "The stand-in serves Arrow only.")
             modifiers = session.table_modifiers
             pinned = modifiers.snapshot_time.ToMilliseconds() if modifiers.HasField("snapshot_time") else None
-            rows = _select(self._store.get(name, pinned), session.read_options)
-            codec = _CODECS[session.read_options.arrow_serialization_options.buffer_compression]
+            version, options = self._store.get(name, pinned), session.read_options
+            rows = _select(version, options)
+            codec = _CODECS[options.arrow_serialization_options.buffer_compression]
             session.name = f"{request.parent}/locations/us/sessions/{uuid.uuid4().hex}"
             session.arrow_schema.serialized_schema = rows.schema.serialize().to_pybytes()
             session.estimated_row_count, session.estimated_total_bytes_scanned = len(rows), rows.nbytes
             session.expire_time.FromSeconds(int(time.time()) + _SESSION_SECONDS)
-            for number, part in enumerate(_split(rows, request.max_stream_count or 1000)):
+            # Even a small stream takes several responses, so that it can break halfway.
+            step = max(100, math.ceil(len(rows) / max(4, rows.nbytes / _RESPONSE_BYTES)))
+            read = _Rows(name, repr((version.path, rows.column_names, options.row_restriction)), codec, rows, step)
+            for number, span in enumerate(_split(read, request.max_stream_count or 1000)):
                 stream = session.streams.add(name=f"{session.name}/streams/{number}")
-                self._streams[stream.name] = _Stream(name, part, codec)
+                self._streams[stream.name] = _Stream(read, *span)
             while len(self._streams) > _REMEMBERED_STREAMS:
                 self._streams.popitem(last=False)
             return session
@@ -80,17 +96,12 @@ class ReadApi:
             stream = self._streams.get(request.read_stream)
             if stream is None:
                 raise ApiError(412, "The read session has expired.")
-            self._faults.check("read_rows", str(stream.table))
-            if request.offset > len(stream.rows):
+            self._faults.check("read_rows", str(stream.of.table))
+            if request.offset > stream.end - stream.start:
                 raise ApiError(412, f"The offset {request.offset} is past the end of the stream.")
-            rows = stream.rows.slice(request.offset)
-            # Even a small stream takes several responses, so that it can break halfway.
-            pieces = max(2, math.ceil(rows.nbytes / _RESPONSE_BYTES))
-            for batch in rows.to_batches(max_chunksize=max(100, math.ceil(len(rows) / pieces))):
-                self._faults.check("send_rows", str(stream.table))
-                response = types.ReadRowsResponse.pb()(row_count=len(batch))
-                response.arrow_record_batch.serialized_record_batch = _serialize(batch, stream.codec)
-                yield response
+            for start in range(stream.start + request.offset, stream.end, stream.of.per_response):
+                self._faults.check("send_rows", str(stream.of.table))
+                yield from _responses(stream.of, start, min(stream.of.per_response, stream.end - start))
 
     @contextmanager
     def _call(self, context: grpc.ServicerContext) -> Iterator[None]:
@@ -108,33 +119,42 @@ def _select(version: Version, options: Any) -> pa.Table:
         raise ApiError(400, f"Only tables can be read through this API; {table.name} is a {table.kind}.")
     # Whether the real service sends the streaming buffer is not documented. Leaving it out is the harder case.
     rows = restrict(table, version.rows().slice(0, table.rows), options.row_restriction)
-    wanted = {name.lower() for name in options.selected_fields or (field.name for field in table.fields)}
+    wanted = {name.lower() for name in options.selected_fields or (column.name for column in table.fields)}
     if unknown := wanted - {name.lower() for name in rows.column_names}:
         raise ApiError(400, f"The following selected fields do not exist in the table schema: {min(unknown)}")
-    for path, field in walk([field for field in table.fields if field.name.lower() in wanted]):
-        if field.type == "INTERVAL" or field.picoseconds:
+    for path, inner in walk([column for column in table.fields if column.name.lower() in wanted]):
+        if inner.type == "INTERVAL" or inner.picoseconds:
             raise ApiError(400, f"The stand-in does not send {path} directly: the real service may cut it.")
     return rows.select([name for name in rows.column_names if name.lower() in wanted])
 
 
-def _split(rows: pa.Table, at_most: int) -> list[pa.Table]:
+def _split(read: _Rows, at_most: int) -> list[tuple[int, int]]:
     """No stream for no rows. Where more streams are allowed than the rows need, the second one is empty."""
-    if not len(rows):
+    if not (total := len(read.rows)):
         return []
-    count = min(at_most, max(2, math.ceil(rows.nbytes / _STREAM_BYTES)))
-    bounds = [len(rows) * number // count for number in range(count + 1)]
+    count, steps = (
+        min(at_most, max(2, math.ceil(read.rows.nbytes / _STREAM_BYTES))),
+        math.ceil(total / read.per_response),
+    )
+    bounds = [min(total, steps * number // count * read.per_response) for number in range(count + 1)]
     if count < at_most:
         bounds.insert(1, bounds[1])
-    return [rows.slice(start, end - start) for start, end in pairwise(bounds)]
+    return list(pairwise(bounds))
 
 
-def _serialize(batch: pa.RecordBatch, codec: str | None) -> bytes:
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-        writer.write_batch(batch)
-    _, message = pa.ipc.MessageReader.open_stream(sink.getvalue())
-    return bytes(message.serialize())
+@lru_cache(_REMEMBERED_BATCHES)
+def _responses(read: _Rows, start: int, length: int) -> list[bytes]:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=read.codec, use_threads=False)
+    batches = read.rows.slice(start, length).combine_chunks().to_batches()
+    with pa.ipc.new_stream(sink, read.rows.schema, options=options) as writer:
+        writer.write_table(pa.Table.from_batches(batches))
+    _, *messages = pa.ipc.MessageReader.open_stream(sink.getvalue())
+    return [
+        types.ReadRowsResponse.pb()(
+            row_count=len(batch), arrow_record_batch={"serialized_record_batch": bytes(message.serialize())}
+        ).SerializeToString()
+        for batch, message in zip(batches, messages, strict=True)
+    ]
 
 
 def start_read_api(root: Path, port: int, store: Store, faults: Faults, token: str) -> grpc.Server:
@@ -145,9 +165,7 @@ def start_read_api(root: Path, port: int, store: Store, faults: Faults, token: s
             types.CreateReadSessionRequest.pb().FromString,
             types.ReadSession.pb().SerializeToString,
         ),
-        "ReadRows": grpc.unary_stream_rpc_method_handler(
-            api.read_rows, types.ReadRowsRequest.pb().FromString, types.ReadRowsResponse.pb().SerializeToString
-        ),
+        "ReadRows": grpc.unary_stream_rpc_method_handler(api.read_rows, types.ReadRowsRequest.pb().FromString),
     }
     service = grpc.method_handlers_generic_handler("google.cloud.bigquery.storage.v1.BigQueryRead", methods)
     server = grpc.server(ThreadPoolExecutor(64), [service], options=[("grpc.max_send_message_length", 128 << 20)])

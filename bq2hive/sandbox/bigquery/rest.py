@@ -15,7 +15,6 @@ from bq2hive.sandbox.webserver import ApiError, Request, Response, Route, page
 
 _PROJECT = r"/bigquery/v2/projects/([^/]+)"
 _TABLE = _PROJECT + r"/datasets/([^/]+)/tables/([^/]+)"
-_LEGACY_NAMES = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
 _RESULTS_DATASET = "_query_results"
 _DAY_MS = 86_400_000
 
@@ -116,7 +115,7 @@ class RestApi:
 
 
 def _api_field(field: Field) -> dict[str, Any]:
-    resource: dict[str, Any] = {"name": field.name, "type": _LEGACY_NAMES.get(field.type, field.type)}
+    resource: dict[str, Any] = {"name": field.name, "type": field.type}
     resource["mode"] = "REPEATED" if field.repeated else "NULLABLE"
     if field.type == "RANGE":
         resource["rangeElementType"] = {"type": field.fields[0].type}

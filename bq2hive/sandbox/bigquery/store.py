@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from bq2hive.core.schema import SourceTable, TableName
 from bq2hive.sandbox.webserver import ApiError
 
+_LEGACY_NAMES = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
 _ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
 
 
@@ -98,6 +99,7 @@ class Store:
         stored = {"type": "TABLE", "location": "US"} | resource
         stored |= {
             "kind": "bigquery#table",
+            "schema": {"fields": list(map(_as_the_api_spells, resource.get("schema", {}).get("fields", ())))},
             "id": f"{name.project}:{name.dataset}.{name.table}",
             "tableReference": {"projectId": name.project, "datasetId": name.dataset, "tableId": name.table},
             "numRows": str(len(counted)),
@@ -113,6 +115,12 @@ class Store:
         (folder / "incoming").write_text(json.dumps(stored))
         (folder / "incoming").rename(path)
         return _version(name, path)
+
+
+def _as_the_api_spells(field: dict[str, Any]) -> dict[str, Any]:
+    kind = field["type"].upper()
+    children = {"fields": list(map(_as_the_api_spells, field["fields"]))} if field.get("fields") else {}
+    return {"mode": "NULLABLE"} | field | {"type": _LEGACY_NAMES.get(kind, kind)} | children
 
 
 def _partitions(table: SourceTable, rows: pa.Table) -> Iterable[tuple[str, dict[str, Any]]]:

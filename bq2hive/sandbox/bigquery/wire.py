@@ -66,7 +66,7 @@ def _column(field: Field, values: Sequence[Any]) -> pa.Array:
     if not field.repeated:
         return _values(field, kind, values)
     # A stored NULL array comes back empty.
-    offsets, elements = [0], []
+    offsets, elements = [0], list[Any]()
     for value in values:
         elements += value or []
         offsets.append(len(elements))

@@ -1,0 +1,108 @@
+"""Benchmarks of single features, each through the command line."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks import workloads
+from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
+from bq2hive.core import hiveql
+from bq2hive.sandbox import analyst
+from bq2hive.sandbox.made_up import FIRST_DAY
+from bq2hive.systems.connections import Connections
+
+Results = Iterator[dict[str, Any]]
+_TEN_STRINGS = ", ".join(f"c{number} STRING" for number in range(10))
+
+
+def _result(stage: str, done: Timed, contender: str = "bq2hive", **more: Any) -> dict[str, Any]:
+    return {"stage": stage, "contender": contender, "seconds": done.seconds} | done.usage | more
+
+
+def _run(root: Path, source: str, columns: str, rows: int, days: int = 0, **entry: Any) -> tuple[Timed, dict[str, Any]]:
+    workloads.table(root, source, columns, rows, days)
+    entry |= {"source": source, "database": fresh_database()}
+    done, (table,) = bq2hive(root, "run", entry)
+    assert table["rows"] == rows
+    return done, entry
+
+
+def memory(root: Path, systems: Connections) -> Results:
+    for gigabytes in (0.5, 5):
+        done, entry = _run(root, "memory.t", workloads.FLAT, rows := int(gigabytes * workloads.FLAT_ROWS_PER_GB))
+        require_rows(root, f"{entry['database']}.t", rows)
+        yield _result(f"{gigabytes} GB", done)
+    for days in (1000, 10_000):
+        yield _result(f"{days} partitions", _run(root, "memory.days", workloads.FLAT, 200 * days, days)[0])
+
+
+def resync(root: Path, systems: Connections) -> Results:
+    workloads.load(root, "many", 1.1)
+    entry = {"source": "many.*", "database": fresh_database()}
+    yield _result("220 tables", bq2hive(root, "run", entry)[0])
+    yield _result("unchanged", bq2hive(root, "run", entry)[0])
+    workloads.table(root, "many.t7", "c0 INT64", 999)
+    yield _result("one rerun", bq2hive(root, "run", entry, "--table", "many.t7", "--force")[0])
+
+
+def jdbc(root: Path, systems: Connections) -> Results:
+    _run(root, "jdbc.warm", _TEN_STRINGS, 10, route="jdbc")
+    for rows in (1_000_000, 3_000_000):
+        done, entry = _run(root, "jdbc.t", _TEN_STRINGS, rows, route="jdbc")
+        yield _result(f"{rows} rows", done, rows_per_second=rows / done.seconds)
+    sample = analyst.query(root, f"SELECT * FROM {entry['database']}.t LIMIT 5000")
+    tuples = ["(" + ",".join(hiveql.literal(value or "") for value in row) + ")" for row in sample]
+    systems.hive.execute(f"CREATE TABLE {entry['database']}.plain ({_TEN_STRINGS}) STORED AS TEXTFILE")
+    for count in (500, 2000, 5000):
+        started = time.time()
+        systems.hive.execute_job(f"INSERT INTO {entry['database']}.plain VALUES {','.join(tuples[:count])}")
+        seconds = time.time() - started
+        yield {
+            "stage": f"{count} rows",
+            "contender": "INSERT VALUES",
+            "seconds": seconds,
+            "rows_per_second": count / seconds,
+        }
+
+
+def recover(root: Path, systems: Connections) -> Results:
+    database = fresh_database()
+    folder = f"{systems.site.warehouse}/{database}"
+    days = "\0".join(f"{folder}/n={FIRST_DAY + number}" for number in range(5000))
+    systems.cluster.run("Making folders", "xargs -0 hadoop fs -mkdir -p", [days.encode()])
+    systems.hive.execute(hiveql.create_database(database))
+    ways = {
+        "MSCK REPAIR": lambda table: ["sandbox", "sql", root, f"MSCK REPAIR TABLE {table}"],
+        "bq2hive": lambda table: ["recover-partitions", table],
+    }
+    for number, (contender, arguments) in enumerate(ways.items()):
+        table = f"{database}.t{number}"
+        systems.hive.execute(f"CREATE EXTERNAL TABLE {table} (id int) PARTITIONED BY (n int) LOCATION '{folder}'")
+        yield _result("5000 partitions", timed(root, [sys.executable, "-m", "bq2hive", *arguments(table)]), contender)
+        assert len(analyst.query(root, f"SHOW PARTITIONS {table}")) == 5000
+
+
+def wide(root: Path, systems: Connections) -> Results:
+    yield _result("--help", timed(root, [sys.executable, "-m", "bq2hive", "--help"]))
+    for number in range(1000):
+        workloads.table(root, f"thousand.t{number}", "id INT64, name STRING", 1)
+    yield _result("plan of 1000 tables", bq2hive(root, "plan", {"source": "thousand.*"})[0])
+    yield _result("7825 columns", _run(root, "wide.columns", ", ".join(f"c{n} FLOAT64" for n in range(7825)), 1000)[0])
+    yield _result(
+        "2M rows of text forms", _run(root, "wide.text", "a BIGNUMERIC, b BIGNUMERIC, t TIME, j JSON", 2_000_000)[0]
+    )
+    for file_format in ("orc", "parquet"):
+        done, entry = _run(root, "wide.flat", workloads.FLAT, 2_000_000, format=file_format)
+        yield _result(f"2M rows as {file_format}", done)
+    yield _result("verify of 2M rows", bq2hive(root, "verify", entry)[0])
+    for transfer in ("gsutil", "sftp"):
+        yield _result(f"2M rows by {transfer}", bq2hive(root, "run", entry, "--force", "--all", transfer=transfer)[0])
+
+
+FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
+    f.__name__: f for f in (memory, resync, jdbc, recover, wide)
+}

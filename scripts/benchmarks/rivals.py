@@ -1,0 +1,129 @@
+"""What bq2hive is measured against. Each runs as a process: rivals.py NAME SITE DATASET DATABASE TABLE...
+
+Each prints the time at which its extraction ended.
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from bq2hive.core import hiveql
+from bq2hive.core.layout import Definition, HiveColumn
+from bq2hive.core.names import Target
+from bq2hive.core.schema import TableName
+from bq2hive.core.site import Site
+from bq2hive.core.userfiles import load_yaml
+from bq2hive.sandbox import toolchain
+from bq2hive.systems.connections import Connections
+
+
+def _with_gcs(site: Site, root: Path, **more: str) -> Site:
+    """Spark as bq2hive starts it, with the GCS connector and the writer's quickest settings that Hive can read."""
+    hadoop = {p[0].text: p[1].text for p in ElementTree.parse(root / "hadoop/core-site.xml").getroot()}
+    settings = {f"spark.hadoop.{key}": value for key, value in hadoop.items() if str(key).startswith("fs.gs")} | {
+        "spark.hadoop.fs.gs.operation.move.enable": "false",
+        "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
+        "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+        "spark.sql.parquet.writeLegacyFormat": "true",
+        "spark.sql.maxConcurrentOutputFileWriters": "8",
+    }
+    jars = [*site.spark.jars, toolchain.shaded_jar(toolchain.GCS_CONNECTOR)]
+    spark = site.spark.model_copy(update={"jars": jars, "settings": site.spark.settings | settings | more})
+    return site.model_copy(update={"spark": spark})
+
+
+def _write(systems: Connections, dataset: str, name: str, folder: str) -> Any:
+    site = systems.site
+    frame = systems.spark.table(TableName(site.bigquery.project, dataset, name), [], "", None, site.tuning.workers)
+    (frame.write.partitionBy("d") if dataset == "partitioned" else frame.write).parquet(folder)
+    return frame
+
+
+def _definition(frame: Any, dataset: str) -> Definition:
+    columns = [HiveColumn(field.name, field.dataType.simpleString()) for field in frame.schema]
+    keys = tuple(column for column in columns if column.name == "d" and dataset == "partitioned")
+    return Definition(tuple(column for column in columns if column not in keys), keys, "parquet")
+
+
+def tuned_spark(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
+    systems, wave = Connections(_with_gcs(site, root)), f"{site.staging}/{database}"
+    with ThreadPoolExecutor(4 * site.tuning.workers) as pool:
+        frames = list(pool.map(lambda name: _write(systems, dataset, name, f"{wave}/{database}/{name}"), tables))
+        print(time.time())
+        definitions = [_definition(frame, dataset) for frame in frames]
+        files = systems.store.sizes(f"{database}/")
+        systems.cluster.distcp(database, wave, len(files), sum(files.values()))
+        systems.hive.execute(hiveql.create_database(database))
+
+        def create(name: str, definition: Definition) -> None:
+            target, folder = Target(database, name), f"{site.warehouse}/{database}/{name}"
+            days = {part[2:] for path in files for part in path.split("/") if part.startswith("d=")}
+            places = {(day,): f"{folder}/d={day}" for day in days}
+            systems.hive.execute(hiveql.create_table(target, definition, folder))
+            for statement in hiveql.add_partitions(target, definition.key_names, places):
+                systems.hive.execute(statement)
+
+        list(pool.map(create, tables, definitions))
+
+
+def recipe(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
+    systems = Connections(_with_gcs(site, root))
+    systems.spark  # noqa: B018
+    print(time.time())  # the one cost that does not grow with the number of tables
+    for name in tables:
+        _write(systems, dataset, name, f"{site.staging}/{database}/{name}")
+    for name in tables:
+        folder = f"{site.warehouse}/{database}/{name}"
+        systems.cluster.run(
+            "Copying", f"hdfs dfs -rm -r -f {folder}; hadoop distcp {site.staging}/{database}/{name} {folder}"
+        )
+        subprocess.run(
+            [sys.executable, __file__, "recipe-ddl", root / "site.yaml", dataset, database, name], check=True
+        )
+
+
+def recipe_ddl(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
+    """The sandbox's metastore is inside HiveServer2, so the new Spark session sends its DDL there."""
+    systems, target = Connections(site), Target(database, tables[0])
+    folder = f"{site.warehouse}/{database}/{target.table}"
+    definition = _definition(systems.spark.session.read.parquet(folder), dataset)
+    repair = [f"MSCK REPAIR TABLE {hiveql.table_name(target)}"] * bool(definition.keys)
+    for statement in (hiveql.create_database(database), hiveql.create_table(target, definition, folder), *repair):
+        systems.hive.execute(statement)
+
+
+def floor(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
+    """Copies the files that bq2hive's last run left in staging, and runs its DDL without the shadow tables."""
+    last = json.loads((root / "last_run.json").read_text())
+    systems = Connections(site.model_copy(update={"warehouse": f"{site.warehouse}/{database}"}))
+    print(time.time())
+    for wave, files in last["waves"].items():
+        systems.cluster.distcp(wave, f"{site.staging}/{wave}", len(files), sum(files.values()))
+    patterns = [f"{systems.site.warehouse}/*/*/loads/*{'/*' * (1 + (dataset == 'partitioned'))}"]
+    assert systems.cluster.crc32c(patterns, 1)
+    systems.hive.execute(hiveql.create_database(database))
+
+    def create(table: dict[str, Any]) -> None:
+        old_database, name = table["target"].split(".")
+        for statement in table["ddl"][:-1]:
+            moved = statement.replace(str(site.warehouse), str(systems.site.warehouse))
+            systems.hive.execute(moved.replace(f"`{old_database}`.`{name}__bq2hive_new`", f"{database}.{name}"))
+        systems.hive.query(f"SELECT * FROM {database}.{name} LIMIT 5")
+
+    with ThreadPoolExecutor(site.hive.connections) as pool:
+        list(pool.map(create, last["tables"]))
+
+
+if __name__ == "__main__":
+    rival, site_file, source, destination, *names = sys.argv[1:]
+    globals()[rival.replace("-", "_")](
+        load_yaml(Path(site_file), Site), Path(site_file).parent, source, destination, names
+    )

@@ -1,0 +1,71 @@
+"""Times a whole process, with the CPU and memory of everything that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from ruamel.yaml import YAML
+
+from bq2hive.sandbox import analyst
+
+
+@dataclass(frozen=True)
+class Timed:
+    started: float
+    seconds: float
+    output: str
+    usage: dict[str, float]
+
+
+def timed(root: Path, command: Sequence[object]) -> Timed:
+    def stand_ins_cpu() -> float:
+        pids = (int((root / "pids" / name).read_text().split()[0]) for name in ("bigquery", "gcs"))
+        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+
+    cpu_by_process, peak, before, started = {}, 0, stand_ins_cpu(), time.time()
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        child = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors, cwd=root)
+        while child.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [child, *child.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in family))
+                cpu_by_process |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
+            with contextlib.suppress(psutil.TimeoutExpired):
+                child.wait(0.1)
+        seconds = time.time() - started
+        output.seek(0), errors.seek(0)
+        if child.returncode:
+            raise subprocess.SubprocessError(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-2000:]}")
+        usage = {"cpu_seconds": sum(cpu_by_process.values()), "stand_in_cpu_seconds": stand_ins_cpu() - before}
+        return Timed(started, seconds, output.read(), usage | {"peak_memory_bytes": peak})
+
+
+def fresh_database() -> str:
+    return f"b{uuid.uuid4().hex[:10]}"
+
+
+def bq2hive(
+    root: Path, command: str, entry: dict[str, Any], *options: str, **site: Any
+) -> tuple[Timed, list[dict[str, Any]]]:
+    """Runs one command on a manifest of one entry. `site` replaces sections of the sandbox's site."""
+    (root / "bench_manifest.yaml").write_text(json.dumps({"tables": [entry]}))
+    (root / "bench_site.yaml").write_text(json.dumps(YAML(typ="safe").load(root / "site.yaml") | site))
+    arguments = [command, "bench_manifest.yaml", "--site", "bench_site.yaml", "--json", *options]
+    done = timed(root, [sys.executable, "-m", "bq2hive", *arguments])
+    return done, json.loads(done.output)["tables"]
+
+
+def require_rows(root: Path, table: str, expected: int) -> None:
+    if (found := analyst.query(root, f"SELECT count(*) FROM {table}")[0][0]) != expected:
+        raise AssertionError(f"{table} holds {found} rows in Hive, not {expected}")
