@@ -56,7 +56,8 @@ _COLUMNS = {
 }
 _NESTED = {
     "singles ARRAY<STRUCT<only INT64>>": [[{"only": 1}, {}], [], [{}]],
-    "deep STRUCT<inner STRUCT<x FLOAT64, b BYTES>, items ARRAY<STRUCT<n NUMERIC, h BIGNUMERIC, t TIME, ds ARRAY<DATE>>>>": [
+    "deep STRUCT<inner STRUCT<x FLOAT64, b BYTES>, "
+    "items ARRAY<STRUCT<n NUMERIC, h BIGNUMERIC, t TIME, ds ARRAY<DATE>>>>": [
         {
             "inner": {"x": "NaN", "b": "AAE="},
             "items": [{"n": "1.5", "h": "0.25", "t": "01:02:03", "ds": ["0001-01-01"]}, {}],

@@ -70,6 +70,7 @@ def kerberos_settings(root):
         "dfs.web.authentication.kerberos.principal": f"HTTP/localhost@{REALM}",
         "dfs.web.authentication.kerberos.keytab": keytab,
         "yarn.resourcemanager.principal": principal,
+        "sandbox.class.path": compiled(root / "classes"),
         "hive.server2.authentication": "KERBEROS",
         "hive.server2.thrift.sasl.qop": "auth-conf",
         "hive.server2.authentication.kerberos.principal": principal,
@@ -87,7 +88,8 @@ def start_openssh(root, name):
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     (folder / "config").write_text(
-        f"ListenAddress {LOOPBACK}:{port}\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\nPidFile none\n"
+        f"ListenAddress {LOOPBACK}:{port}\nHostKey {folder}/host_key\n"
+        f"AuthorizedKeysFile {folder}/user_key.pub\nPidFile none\n"
         f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nAllowUsers {getpass.getuser()}\nLogLevel DEBUG1\n"
     )
     start(root, name, port, [program("sshd"), "-D", "-e", "-f", folder / "config"]).wait_until_listening()
@@ -96,6 +98,14 @@ def start_openssh(root, name):
 
 def hive_class_path():
     return f"{toolchain.jars('hive-3.1', toolchain.HIVE_JARS['3.1'])}/*"
+
+
+def compiled(folder):
+    folder.mkdir(exist_ok=True)
+    toolchain.call(
+        [toolchain.java8() / "javac", "-proc:none", "-cp", hive_class_path(), "-d", folder, *JAVA.glob("*.java")]
+    )
+    return folder
 
 
 def start_zookeeper(root):
@@ -130,9 +140,7 @@ def start_hive(root, name, file_system, settings):
     for folder in ("logs", "hive"):
         (home / folder).mkdir(parents=True)
     (home / "pids").symlink_to(root / "pids")
-    toolchain.call(
-        [toolchain.java8() / "javac", "-proc:none", "-cp", hive_class_path(), "-d", home / "hive", *JAVA.glob("*.java")]
-    )
+    compiled(home / "hive")
     server = hiveserver.start_apache_hive(home, "3.1", "UTC", file_system, settings)
     (root / "pids" / "hive").rename(root / "pids" / name)
     return server
@@ -185,4 +193,4 @@ def start_postgres_metastore(root):
         "hive.support.concurrency": "false",
         "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DummyTxnManager",
     }
-    return settings | plain | {"hive.aux.jars.path": driver}, sql
+    return settings | plain | {"sandbox.class.path": driver}, sql

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from bq2hive.sandbox import processes
+
 from rig import by_day, command, ids
 
 _BIGQUERY_TYPES = {"int64": "INTEGER", "double": "FLOAT", "string": "STRING", "date32[day]": "DATE"}
@@ -79,7 +80,8 @@ def test_new_yorks_flights_of_2013(rig):
     assert command("sandbox", "load", rig.root, folder.parent).returncode == 0
     assert rig.publish("flights", "*").rows == 336_776 and len(rig.partitions("flights")) == 366
     for query in (
-        "SELECT a.name, count(*), sum(f.dep_delay), count(f.tailnum) FROM flights f JOIN airlines a ON f.carrier = a.carrier GROUP BY a.name",
+        "SELECT a.name, count(*), sum(f.dep_delay), count(f.tailnum) "
+        "FROM flights f JOIN airlines a ON f.carrier = a.carrier GROUP BY a.name",
         "SELECT origin, count(*), max(temp), min(pressure), count(wind_gust) FROM weather GROUP BY origin",
         "SELECT count(*), sum(seats), count(speed) FROM planes",
         "SELECT max(lat), min(lon), count(DISTINCT tzone) FROM airports",

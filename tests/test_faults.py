@@ -91,7 +91,8 @@ DAMAGES = {
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_file_that_is_damaged_on_the_way_is_copied_again(published, damage):
     once = published.folder / "once"
-    script = f'case "$*" in *-put*) [ -e {once} ] || {{ touch {once}; file=$(find tree -type f); {DAMAGES[damage]}; }};; esac'
+    harm = f"touch {once}; file=$(find tree -type f); {DAMAGES[damage]}"
+    script = f'case "$*" in *-put*) [ -e {once} ] || {{ {harm}; }};; esac'
     published.publish(site=published.replace_program("hadoop", f'{script}; exec $REAL "$@"'))
     assert once.exists() and published.rows("t") == [(2,)]
 

@@ -11,14 +11,15 @@ import asyncssh
 import psutil
 import pytest
 import trustme
+from test_shards import long_table
 
-import locked_down
 from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
 from bq2hive.sandbox import lifecycle, processes
 from bq2hive.systems.connections import Connections
+
+import locked_down
 from rig import Rig, by_day, command, ids
-from test_shards import long_table
 
 pytestmark = pytest.mark.cluster
 

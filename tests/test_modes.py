@@ -191,4 +191,4 @@ def test_the_plan_shows_the_jdbc_routes_statements_without_rows(rig):
     planned, executed = rig.plan("t")["t"].ddl, rig.publish("t").ddl
     assert "unbase64('ROWS')" in planned.pop(1)
     assert sorted(" ".join(s.split()[:2]) for s in planned) == sorted(" ".join(s.split()[:2]) for s in executed)
-    assert [s for s in planned if s.startswith("INSERT")][0].count("CAST(field_0 AS bigint)") == 1
+    assert next(s for s in planned if s.startswith("INSERT")).count("CAST(field_0 AS bigint)") == 1

@@ -100,7 +100,7 @@ def test_a_resync_moves_only_what_changed_and_msck_revives_nothing(rig):
     load_days(rig, 1, 2, 3)
     rig.publish()
     before = rig.published_files("t")
-    rig.sql(f"ANALYZE TABLE t PARTITION (d) COMPUTE STATISTICS")
+    rig.sql("ANALYZE TABLE t PARTITION (d) COMPUTE STATISTICS")
     rig.load("t", "id INT64, d DATE, s STRING", days(1, 2, 3, 4, changed=2) + days(2), **by_day("d"))
     outcome = rig.publish()
     assert (outcome.rows_read, outcome.rows) == (3, 5)

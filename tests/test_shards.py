@@ -25,7 +25,8 @@ def test_one_more_day_with_a_new_schema_moves_only_that_day(rig, file_format):
     assert "hits.fresh was added" in notes and "added was added" in notes
     assert rig.run("ga_*", format=file_format, verify=True)["ga_*"].rows_read == 1
     assert set(before) < set(rig.published_files("ga"))
-    query = "SELECT id, shard_date, gone, added, hit.a, hit.b, hit.fresh FROM ga LATERAL VIEW explode(hits) h AS hit ORDER BY id"
+    query = "SELECT id, shard_date, gone, added, hit.a, hit.b, hit.fresh FROM ga "
+    query += "LATERAL VIEW explode(hits) h AS hit ORDER BY id"
     assert rig.sql(query) == [
         (1, "2024-01-01", "x", None, 1, "one", None),
         (2, "2024-01-02", None, "y", 2, "two", True),

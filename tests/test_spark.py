@@ -10,11 +10,12 @@ import time
 import psutil
 import pytest
 
-import hard_values
 from bq2hive.core.errors import Failed
 from bq2hive.sandbox import hadoop, hiveserver, processes
 from bq2hive.sandbox.lifecycle import spark_settings
 from bq2hive.systems.spark import connector_coordinates
+
+import hard_values
 from expected import assert_hive_holds
 from rig import by_day, ids, merged
 
@@ -46,8 +47,14 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
         requirePartitionFilter=True,
     )
     rig.load("v", "id INT64", 0, type="VIEW", view={"query": f"SELECT id FROM {rig.db}.carried WHERE id < 2"})
+    dated = [{"id": pair["id"], "params": pair["params"], "d": pair["_PARTITIONTIME"]} for pair in pairs]
+    rig.load("dated", "id INT64, params ARRAY<STRUCT<key STRING, value STRING>>, x INT64, d DATE", dated, **by_day("d"))
     rig.load("empty", "id INT64", [])
-    entries = ["*", {"source": "ingested", "where": "id > 1", "exclude": ["x"]}, {"source": "by_jdbc", "route": "jdbc"}]
+    entries = [
+        "*",
+        *({"source": name, "where": "id > 1", "exclude": ["x"]} for name in ("ingested", "dated")),
+        {"source": "by_jdbc", "route": "jdbc"},
+    ]
     events = rig.folder / "events"
     events.mkdir()
     site = on_spark(
@@ -60,12 +67,13 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
     outcomes = {table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]}
     assert {name: table["error"] for name, table in outcomes.items() if table["error"]} == {}
     by_arrow = {name for name, table in outcomes.items() if table["readers"] == ["arrow"]}
-    assert by_arrow == {"everything", "old"} and outcomes["carried"]["readers"] == outcomes["v"]["readers"] == [
-        "connector"
-    ]
+    assert by_arrow == {"everything", "old", "ingested"} and outcomes["carried"]["readers"] == outcomes["v"][
+        "readers"
+    ] == ["connector"]
     for name, (fields, rows) in tables.items():
         assert_hive_holds(rig, name, fields, rows)
     assert rig.rows("ingested", "id, size(params), ingestion_day") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
+    assert rig.rows("dated", "id, size(params), d") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
     assert rig.rows("v") == [(0,), (1,)]
     again = rig.run(*entries, database=f"{rig.db}_arrow")
     for name in outcomes:
@@ -106,7 +114,7 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
 
 @pytest.mark.hives("3.1")
 def test_a_table_made_through_the_spark_executor_is_a_plain_hive_table(rig):
-    """Spark fills a metastore and lets go of it. Then Apache Hive 2.3, which has the same metastore schema, opens it."""
+    """Spark fills a metastore and lets go of it. Then Hive 2.3, whose schema it has, opens it."""
     rig.load(
         "t", "id INT64, s STRUCT<n NUMERIC>, d DATE", ids(1, s={"n": "1.5"}, d="2024-01-01") + ids(2), **by_day("d")
     )

@@ -16,6 +16,7 @@ from bq2hive.core.manifest_files import load_manifest
 from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
 from bq2hive.steps.select import select
+
 from rig import command
 
 PROJECT = Path(__file__).parents[1]
@@ -42,7 +43,7 @@ def saved(folder, name, content):
         ("tables:\n  - a.b\n  - orders\n", "m.yaml:3: `tables.source`: `orders` is not of the form"),
         ("tables: [a.b]\ntables: [a.c]\n", 'm.yaml:2: not valid YAML: found duplicate key "tables"'),
         ("tables:\n\t- a.b\n", "m.yaml:2: not valid YAML"),
-        ("tables: [{source: a.b, mode: merge}]\n", "a.b: `mode: merge` needs `keys`"),
+        ("tables:\n- a.a\n- {source: a.b, mode: merge}\n", "m.yaml:3: `tables`: a.b: `mode: merge` needs `keys`"),
         ("tables: [{source: a.b, target: 'x; DROP TABLE y'}]\n", "is not a Hive name"),
         ("tables: [{source: a.b, types: {x: 'decimal(39,0)'}}]\n", "38 digits at most"),
         ("", "expected keys such as `tables:`"),
@@ -158,7 +159,7 @@ def test_entries_that_match_nothing_or_clash():
 def test_table_narrows_by_source_or_target():
     entries = ("s.*", {"source": "s.orders", "target": "sales.all"})
     assert [job.label for job in selected(*entries, wanted=["sales.*", "tmp_?"]).jobs] == ["s.orders", "s.tmp_1"]
-    with pytest.raises(UsageError, match="Did you mean `s.orders`"):
+    with pytest.raises(UsageError, match=r"Did you mean `s\.orders`"):
         selected(*entries, wanted=["s.odrers"])
 
 

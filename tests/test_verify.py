@@ -81,6 +81,17 @@ def test_each_kind_of_damage_is_found_and_placed(rig):
         assert f"d=2024-01-02: {words}." in outcomes[name].error and "2024-01-01" not in outcomes[name].error
 
 
+def test_a_lost_partition_is_not_forgotten_even_if_it_was_only_kept(rig):
+    rig.load("t", COLUMNS, source_rows(), **by_day("d"))
+    rig.publish()
+    rig.load("t", COLUMNS, source_rows()[4:], **by_day("d"))
+    rig.publish(missing="keep")
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
+    assert [command(missing="keep")["t"].status for command in (rig.verify, rig.run)] == ["differs", "differs"]
+    assert rig.cli("recover-partitions", f"{rig.db}.t").returncode == 0
+    assert [command(missing="keep")["t"].status for command in (rig.verify, rig.run)] == ["verified", "unchanged"]
+
+
 def test_a_source_that_moved_on_is_not_called_a_bad_copy(rig):
     rig.load("t", COLUMNS, source_rows(), **by_day("d"))
     rig.publish()

@@ -62,5 +62,13 @@ def main() -> None:
         if "--json" in sys.argv:
             import json
 
-            print(json.dumps({"tables": [], "error": str(error), "reason": error.reason}))
+            print(
+                json.dumps(
+                    {
+                        "tables": [],
+                        "error": str(error),
+                        "reason": "bad_usage" if isinstance(error, UsageError) else error.reason,
+                    }
+                )
+            )
         sys.exit(2 if isinstance(error, UsageError) else 1)

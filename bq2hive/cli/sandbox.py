@@ -65,7 +65,9 @@ def sql(folder: Folder, query: str, as_json: given.Json = False) -> None:
     if as_json:
         print(json.dumps([[analyst.as_json(value) for value in row] for row in rows]))
     else:
-        print(*("\t".join("NULL" if v is None else str(analyst.as_json(v)) for v in row) for row in rows), sep="\n")
+        for row in rows:
+            cells = ("NULL" if value is None else str(analyst.as_json(value)) for value in row)
+            print("\t".join(cell.replace("\n", "\\n").replace("\t", "\\t") for cell in cells))
 
 
 @app.command()

@@ -76,6 +76,7 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
     moved = f"{counted(rows, 'row')} read" + f", {size_text(copied)} copied" * bool(copied)
     yield f"\n{tally(tables)}. {moved}, in {duration_text(seconds)}."
     failed = [outcome.source for outcome in tables if outcome.status in ("failed", "refused")]
+    failed *= any(outcome.unhappy and outcome.reason != "plan_changed" for outcome in tables)
     if failed and rerun:
         narrowed = len(failed) < len(tables) or len(failed) <= _LISTED_TABLES or "--force" in rerun
         yield "To try those again:\n  " + shlex.join(
@@ -93,10 +94,10 @@ def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:
 
 
 def of_status(result: Result) -> Iterator[str]:
-    rows = [("SOURCE", "TARGET", "ROWS IN HIVE", "AS OF", "STATE")]
+    rows = [("SOURCE", "TARGET", "ROWS LOADED", "AS OF", "STATE")]
     for outcome in result.tables:
         states = {"unchanged": "up to date", "planned": f"behind: {outcome.why}" if outcome.load else outcome.why}
-        state = states.get(outcome.status) or f"{outcome.status}: {outcome.reason or outcome.why}"
+        state = states.get(outcome.status) or ": ".join(dict.fromkeys((outcome.status, outcome.reason or outcome.why)))
         count = "" if outcome.rows is None else f"{outcome.rows:,}"
         rows.append((outcome.source, outcome.target, count, (outcome.snapshot or "")[:19], state))
     yield from columns(rows, right=[2])
@@ -148,7 +149,8 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
         planned = outcome.status == "planned"
         count, size = (outcome.rows_read, outcome.bytes_to_read) if planned else (outcome.rows, outcome.bytes_copied)
         status = f"{outcome.action}{f': {outcome.why}' * bool(outcome.why)}" if planned else outcome.status
-        status += f": {outcome.why}" if outcome.status == "skipped" else ""
+        status += f": {outcome.why}" if outcome.status in ("skipped", "verified") and outcome.why else ""
+        status += " and verified" * (outcome.status == "published" and "digests" in outcome.checks)
         figures = (
             ("", "") if outcome.unhappy else ("" if count is None else f"{count:,}", size_text(size) if size else "")
         )
@@ -166,5 +168,5 @@ def _totals(totals: dict[str, Any]) -> Iterator[str]:
     parts = "Read API ${read_api_usd:,.2f}, queries ${query_usd:,.2f}, egress ${egress_usd:,.2f}".format(**totals)
     yield f"Google's bill: at most ${totals['google_usd']:,.2f} ({parts})."
     if totals["egress_counted_twice"]:
-        yield "Egress is counted twice: out to this machine, then from the bucket to the cluster. To pay it once, run"
-        yield "bq2hive on a VM in the data's region and set `prices.reader_in_google: true`, or use `transfer: sftp`."
+        yield "Egress is counted twice: out to this machine, then from the bucket to the cluster. To pay it once,"
+        yield "run bq2hive in the data's region and set `prices.reader_in_google: true`, or use `transfer: sftp`."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -85,10 +86,11 @@ def report(
     from bq2hive.cli import summary, watch
     from bq2hive.runner import api
     from bq2hive.runner.standing import status_of
-    from bq2hive.steps.report import write_report
+    from bq2hive.steps.report import proof_of, write_report
 
     watch.set_up_logging(verbose)
     tables, settings = api.load(manifest, load_site(site))
     result = status_of(tables, settings, table or ())
+    proofs = ", ".join(f"{count:,} {proof}" for proof, count in Counter(map(proof_of, result.tables)).items())
     paths = write_report(result, settings, out, never=manifest)
-    summary.show(result, as_json, iter([f"{summary.tally(result.tables)}.", f"Wrote {', '.join(map(str, paths))}."]))
+    summary.show(result, as_json, iter([f"{proofs}.", f"Wrote {', '.join(map(str, paths))}."]))

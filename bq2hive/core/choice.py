@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from bq2hive.core.encodings import Encoding, HiveProfile, Reading
-from bq2hive.core.errors import Refused
+from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.hazards import Findings, Hazard
 from bq2hive.core.records import TablePlan
 from bq2hive.core.types import source_paths
@@ -35,7 +35,14 @@ def choices(plan: TablePlan, profile_of: ProfileOf, wanted_format: str | None = 
     if not plan.needs_hive_to_write:
         for reading in _remembered_first(plan, profile_of(False).candidates(wanted_format)):
             yield Choice(reading.encoding, reading.encoding, reading.misread)
-    for final in _remembered_first(plan, profile_of(True).candidates(wanted_format)):
+    try:
+        by_hive = profile_of(True).candidates(wanted_format)
+    except Failed as error:
+        # Where Hive may not write, a table that only might have been helped by that gets the ordinary refusal.
+        if plan.needs_hive_to_write or error.reason not in ("permission_denied", "hive_rejected"):
+            raise
+        return
+    for final in _remembered_first(plan, by_hive):
         if plan.route == "jdbc":
             yield Choice(final.encoding, None, final.misread)
             continue
@@ -44,7 +51,7 @@ def choices(plan: TablePlan, profile_of: ProfileOf, wanted_format: str | None = 
 
 
 def choose(plan: TablePlan, profile_of: ProfileOf, found: Findings, begun: Choice | None = None) -> Choice:
-    """`begun` is the choice that the files were written in, which stands unless they hold something that it misreads."""
+    """`begun` is the choice that the files were written in, which stands unless it misreads what they hold."""
     base = plan.builds_on
     met = {*found, *(base.hazards if base else ())}
     if begun and begun.misread.isdisjoint(met):

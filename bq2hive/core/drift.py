@@ -41,7 +41,7 @@ def _merge_field(old: Field, new: Field, exempt: Collection[str], parent: str) -
         return replace(new, type=kind, precision=whole + scale, scale=scale)
     raise Refused(
         f"Column {path} has changed from {type_name(old)} to {type_name(new)}, and neither holds all of the other.",
-        f"Set `types: {{{path}: string}}`, exclude it, or reload a table that is not sharded with --force.",
+        f"Set `types: {{{path}: string}}`, or exclude it.",
         "type_changed",
     )
 

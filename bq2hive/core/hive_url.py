@@ -53,6 +53,7 @@ def url_from_settings(hive: Hive) -> str:
     if hive.auth == "kerberos":
         # The driver insists on a realm, and then takes the right one from the Kerberos configuration.
         principal = hive.service_principal + "@REALM" * ("@" not in hive.service_principal)
+        principal = principal.replace("_HOST", hive.host or "_HOST")
         session |= {"principal": principal, "kerberosAuthType": "fromSubject"}
     session |= {"auth": "noSasl"} if hive.auth == "nosasl" else {}
     session |= {"ssl": "true"} if hive.tls else {}

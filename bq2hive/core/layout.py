@@ -73,7 +73,7 @@ class Layout:
         return [column for column in self.columns if column.name not in only_keys]
 
     def definition(self, file_format: str, kept: Collection[str] = ()) -> Definition:
-        """`kept` names key columns that hold a value which a partition's name cannot. They stay beside a derived key."""
+        """`kept` names key columns with a value that a partition's name cannot hold. They stay beside their key."""
         by_name = {column.name: column for column in (*self.columns, *self.inputs)}
         keys = []
         for key in self.keys:

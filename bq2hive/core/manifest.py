@@ -7,7 +7,8 @@ from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic_core import InitErrorDetails
 
 from bq2hive.core.schema import TableName
 from bq2hive.core.types import check_override
@@ -154,11 +155,17 @@ class Manifest(Section):
 
     @model_validator(mode="after")
     def _entries_make_sense(self) -> Self:
-        for entry in self.tables:
+        mistakes: list[InitErrorDetails] = []
+        for number, entry in enumerate(self.tables):
             try:
                 entry.over(self.defaults).check_together()
             except ValueError as error:
-                raise ValueError(f"{entry.source}: {error}") from None
+                named = ValueError(f"{entry.source}: {error}")
+                mistakes.append(
+                    {"type": "value_error", "loc": ("tables", number), "input": None, "ctx": {"error": named}}
+                )
+        if mistakes:
+            raise ValidationError.from_exception_data("Manifest", mistakes)
         return self
 
 

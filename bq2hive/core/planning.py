@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from bq2hive.core import drift, googlesql, watermarks
 from bq2hive.core.encodings import HiveProfile
@@ -93,9 +92,11 @@ def _gone_units(given: Situation, old: Load) -> frozenset[str]:
 
 def gone_from_source(units: Sequence[str], rows: int) -> Refused:
     what = (
-        "The table is empty" if list(units) == [WHOLE] else f"{counted(len(units), 'partition')} ({_some(units)}) went"
+        "The table is empty in"
+        if list(units) == [WHOLE]
+        else f"{counted(len(units), 'partition')} ({_some(units)}) vanished from"
     )
-    cause = f"{what} in BigQuery, and Hive may hold the only copy of {counted(rows, 'row')}."
+    cause = f"{what} BigQuery, and Hive may hold the only copy of {counted(rows, 'row')}."
     return Refused(cause, "Set `missing: keep` or `missing: drop`.", "source_rows_missing")
 
 
@@ -107,11 +108,19 @@ def _merged_table(given: Situation, old: Load | None) -> tuple[SourceTable, list
     }
     if options.columns:
         exempt |= {f.name.lower() for fields in schemas for f in fields} - {name.lower() for name in options.columns}
-    current = reduce(lambda merged, fields: drift.merge(merged, fields, exempt), schemas)
+    current, since = schemas[0], {table.fields: table.name.table for table in reversed(given.tables)}
+    for fields in schemas[1:]:
+        try:
+            current = drift.merge(current, fields, exempt)
+        except Refused as error:
+            raise Refused(f"In {since[fields]}: {error.cause}", error.remedy, error.reason) from None
     notes = [f"Between shards, {line}." for line in drift.differences(schemas[0], newest.fields)]
     if old:
         notes = [f"Since the last load, {line}." for line in drift.differences(old.fields, current)]
-        current = drift.merge(old.fields, current, exempt)
+        try:
+            current = drift.merge(old.fields, current, exempt)
+        except Refused as error:
+            raise Refused(error.cause, f"{error.remedy} Or reload the table with --force.", error.reason) from None
     return replace(newest, name=given.job.source, fields=current), notes
 
 

@@ -37,7 +37,7 @@ class Leaf(NamedTuple):
 
 
 def telling_rows_first(rows: pa.Table) -> tuple[pa.Table, int]:
-    """Moves to the front, for each leaf, a row in which it is not NULL. Returns how many rows are worth reading back."""
+    """Moves to the front, for each leaf, a row in which it is not NULL. Returns how many rows to read back."""
     first = min(_FIRST_ROWS, len(rows))
     found = {row for column in rows.columns for row in _first_filled(column.chunk(0)) if row >= first}
     later = sorted(found)[: _MOST_ROWS - first]

@@ -44,8 +44,8 @@ class TablePlan:
     """What a run will do to one table.
 
     `table` has the merged schema. `changed` units are read, `dropped` ones leave Hive, and `kept` ones have gone from
-    BigQuery but stay. With `full`, nothing of the published load is used again but the kept units. `joins_old_rows` says that imported
-    rows may fall in partitions that exist.
+    BigQuery but stay. With `full`, nothing of the published load is used again but the kept units.
+    `joins_old_rows` says that imported rows may fall in partitions that exist.
     """
 
     job: Job

@@ -68,7 +68,7 @@ class Rewrite:
         return f"SELECT DISTINCT {keys} FROM {rows}"
 
     def apply_to_acid(self, target: Target, delta: Target) -> str:
-        """Hive cannot update a partition or bucket column, so a row that moves is deleted and inserted, in one MERGE."""
+        """Hive cannot update a partition or bucket column, so a row that moves is deleted and inserted again."""
         definition = self.definition
         if self.mode == "append":
             return insert(target, definition, select_all(delta, definition), "INTO")

@@ -47,7 +47,7 @@ def require_shallow(columns: Sequence[Column]) -> None:
 
 
 def create_lines_table(table: Target) -> str:
-    """Managed, so that dropping it removes its files. Each statement fills one partition, so repeating one is harmless."""
+    """Managed, so that dropping it removes its files. A statement fills one partition, so it may be repeated."""
     return (
         f"CREATE TABLE {hiveql.table_name(table)} (line string) PARTITIONED BY (chunk string) "
         "STORED AS TEXTFILE TBLPROPERTIES ('transactional'='false')"
@@ -69,7 +69,8 @@ def create_fields_table(
     create = (
         f"CREATE EXTERNAL TABLE {hiveql.table_name(table)} ({fields}) PARTITIONED BY (chunk string)\n"
         "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe' WITH SERDEPROPERTIES (\n"
-        "  'escape.delim'='\\\\', 'serialization.escape.crlf'='true', 'hive.serialization.extend.nesting.levels'='true')\n"
+        "  'escape.delim'='\\\\', 'serialization.escape.crlf'='true',\n"
+        "  'hive.serialization.extend.nesting.levels'='true')\n"
         f"STORED AS TEXTFILE LOCATION {hiveql.literal(location)} TBLPROPERTIES ('discover.partitions'='false')"
     )
     return [
@@ -100,7 +101,7 @@ def _text(values: pa.Array, depth: int) -> pa.Array:
     if pa.types.is_list(kind):
         separator = _SEPARATORS[depth]
         text = pc.binary_join(with_elements(values, _text(values.flatten(), depth + 1).fill_null(_NULL)), separator)
-        # [''] would be written like []. It travels as two NULLs, which no BigQuery array holds, and `_typed` restores it.
+        # [''] would be written like []. It goes as two NULLs, which no BigQuery array holds; `_typed` restores it.
         return pc.if_else(lone_empty_strings(values), _NULL + separator + _NULL, text)
     if pa.types.is_struct(kind):
         fields = [_text(child, depth + 1).fill_null(_NULL) for child in values.flatten()]

@@ -41,7 +41,9 @@ def read_plan(folder: Path, site: Site) -> Callable[[Outcome], None]:
         if record["version"] != VERSION:
             raise ValueError
     except (OSError, ValueError, KeyError, TypeError):
-        raise UsageError(f"{folder} does not hold a plan of this version.", "Write one with `plan --out`.") from None
+        raise UsageError(
+            f"{folder} holds no plan.json that this version can read.", "Write one with `plan --out`."
+        ) from None
     if record["site"] != _identity(site):
         raise UsageError(f"The plan in {folder} was made for another Hive or project.", "Plan again with this site.")
     if read_text(folder / "hive.sql", limit=1 << 30).replace("\r\n", "\n") != _sql(agreed):
@@ -53,7 +55,7 @@ def read_plan(folder: Path, site: Site) -> Callable[[Outcome], None]:
     def approve(now: Outcome) -> None:
         then = by_target.get(now.target)
         if then is None or (then.source, then.where) != (now.source, now.where):
-            change = "it was not to be loaded" if then is None else "its source or filter is another"
+            change = "it had nothing to load then, and has now" if then is None else "its source or filter is another"
         elif now.encoding not in (then.encoding, *then.fallbacks) and not then.provisional:
             change = f"it needs the encoding {now.encoding}"
         else:

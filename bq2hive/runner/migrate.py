@@ -122,7 +122,8 @@ class Migration:
         plan, old, options = self.plan, self.plan.published, self.plan.job.options
         if not old or options.mode != "overwrite":
             return
-        if plan.full and old.rows and not written.rows and not plan.table.stored and options.missing != "drop":
+        uncounted = any(unit.rows is None for unit in plan.units.values())
+        if plan.full and old.rows and not written.rows and uncounted and options.missing != "drop":
             raise gone_from_source([WHOLE], old.rows)
         if plan.builds_on and choice.final.by_hive and loads.kept_keys(plan, written) != old.kept_keys:
             raise NeedsReload("a partition key holds a new kind of value", reason="unsupported_value")

@@ -18,6 +18,7 @@ from bq2hive.core.sizes import size_text, time_text
 from bq2hive.runner.migrate import Migration
 from bq2hive.runner.session import Session, described
 from bq2hive.runner.staging import Staging
+from bq2hive.runner.standing import add_last_trouble
 from bq2hive.steps import preview
 from bq2hive.steps.plan import Planned
 from bq2hive.steps.profiles import kind_of
@@ -73,6 +74,9 @@ def run_tables(session: Session, manifest: Manifest, options: RunOptions) -> lis
     started = {id(outcome) for outcome, _ in work}
     outcomes += selection.settled
     session.state.record(session.id, "run", [outcome for outcome in outcomes if id(outcome) not in started])
+    for outcome in outcomes:
+        if outcome.status == "unchanged":
+            add_last_trouble(outcome, session.state.history(outcome.target))
     session.progress.planned([outcome for outcome, _ in work])
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)

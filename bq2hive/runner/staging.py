@@ -80,6 +80,7 @@ class Staging:
             except Exception as error:
                 if isinstance(error, Refused) or not self.large or getattr(error, "reason", "") == "checksum_mismatch":
                     forget_load(session.state, target)
+                    session.waves.discard(berth.wave, self._staged or [])
                     with best_effort():
                         session.waves.sweep(berth.wave, f"{load_folder(target, self.load_id)}/")
                 raise

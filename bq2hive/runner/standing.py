@@ -40,14 +40,16 @@ def _add_history(outcome: Outcome, history: Sequence[tuple[str, float, Outcome]]
             outcome.checks, outcome.stages = dict(past.checks), dict(past.stages)
             outcome.bytes_copied, outcome.rows_read = past.bytes_copied, past.rows_read
         elif outcome.load and past.load == outcome.load and command == "verify":
-            if past.status == "verified":
-                outcome.checks["verify"] = past.checks["verify"]
-            elif past.status == "differs":
-                outcome.checks.pop("verify", None)
+            outcome.checks |= past.checks
+    add_last_trouble(outcome, history)
+
+
+def add_last_trouble(outcome: Outcome, history: Sequence[tuple[str, float, Outcome]]) -> None:
+    """A table stays failed until it is published, and differs until it is reloaded or verified."""
     telling = (
         past for _, _, past in history if past.status in ("failed", "refused", "published", "verified", "differs")
     )
-    last = next(telling, None)
-    still_so = last and (last.load == outcome.load if last.status == "differs" else outcome.status == "planned")
-    if last and last.unhappy and still_so:
+    verdicts = (past for _, _, past in history if past.status in ("verified", "differs") and past.load == outcome.load)
+    last = next(telling if outcome.status == "planned" else verdicts, None)
+    if last and last.unhappy and outcome.status in ("planned", "unchanged"):
         outcome.status, outcome.error, outcome.reason = last.status, last.error, last.reason

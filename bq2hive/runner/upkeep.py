@@ -37,6 +37,8 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
                 ledger = _previous(ledger)
                 publisher.publish(existing, ledger, False, lambda shadow: _require_files(session, shadow, ledger))
                 outcome.status, outcome.why = "published", "rolled back, and held until `rollback --release`"
+            else:
+                outcome.why = "it is not held" if release else "already rolled back; only one step is possible"
             load = ledger.current
             outcome.rows, outcome.load = load.rows, load.id
             outcome.snapshot = time_text(load.snapshot_ms) if load.snapshot_ms else None

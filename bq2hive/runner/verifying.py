@@ -73,9 +73,11 @@ def _verify(session: Session, outcome: Outcome, plan: TablePlan) -> None:
     else:
         with session.stage(outcome, "verify"):
             source = source_digests("rows", plan.units)
+            outcome.rows_read = sum(digest.rows for digest in source.values())
             verdict = verify.compare(session.systems.hive, plan, load, source, partial(source_digests, "columns"))
     outcome.status = verdict.status
     if verdict.status == "verified":
-        outcome.checks["verify"] = time.time()
+        outcome.checks["verify_except_kept" if plan.kept else "verify"] = time.time()
+        outcome.why = f"{counted(len(plan.kept), 'kept partition')} only counted" * bool(plan.kept)
     else:
         outcome.error, outcome.reason = verdict.message, verdict.status

@@ -13,6 +13,7 @@ from typing import Any
 from bq2hive.core.errors import Failed
 from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
+from bq2hive.sandbox import processes
 from bq2hive.systems.hive import Rows, StatementError
 from bq2hive.systems.hive_thrift import ThriftSession, direct_socket
 
@@ -22,6 +23,8 @@ _HAS_ROWS = re.compile(r"(?is)\s*(--[^\n]*\n\s*)*(\(|select|with|from|show|desc|
 def query(root: Path, *statements: str) -> Rows:
     """Returns the rows of the last statement."""
     settings = load_yaml(root / "site.yaml", Site).hive
+    if not processes.running(root):
+        raise Failed(f"The sandbox in {root} is down.", f"Start it with: bq2hive sandbox up {root}")
     rows: Rows = []
     with closing(ThriftSession(settings, str(settings.host), settings.port, direct_socket)) as session:
         for statement in statements:

@@ -64,8 +64,8 @@ def start_apache_hive(
     write_configuration(home / "hive-site.xml", settings)
     write_configuration(home / "core-site.xml", more)
     jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.java8()
-    extra = filter(None, [settings.get("hive.aux.jars.path")])
-    class_path = os.pathsep.join(map(str, [home, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar")), *extra]))
+    extra = filter(None, [settings.pop("sandbox.class.path", None)])
+    class_path = os.pathsep.join(map(str, [home, *extra, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
     launcher = Path(__file__).with_name("LoopbackHiveServer.java")
     toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, launcher])
     command: list[str | Path] = [

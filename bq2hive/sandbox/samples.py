@@ -18,7 +18,8 @@ tables:
 QUERIES = (
     "SELECT id, amount, huge, opened, updated_at, note FROM shop.hard_values ORDER BY id",
     "SELECT created_at_day, count(*), sum(total) FROM shop.orders GROUP BY created_at_day ORDER BY 1 LIMIT 3",
-    "SELECT shard_date, count(*) FROM web.events LATERAL VIEW explode(params) p AS param GROUP BY shard_date ORDER BY 1",
+    "SELECT shard_date, count(*) FROM web.events LATERAL VIEW explode(params) p AS param "
+    "GROUP BY shard_date ORDER BY 1",
 )
 _HARD_VALUES = [
     {

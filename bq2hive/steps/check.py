@@ -50,11 +50,13 @@ def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequen
     misread: list[list[str]] = []
     for start in range(0, len(samples), _SAMPLES_PER_QUERY):
         batch = samples[start : start + _SAMPLES_PER_QUERY]
-        expressions = list(dict.fromkeys(expression for sample in batch for expression in sample.hashes))
+        # Whole columns come from the star, since Hive 4 takes minutes to compile a list of thousands.
+        starred = [hiveql.quote(column.name) for column in (*definition.columns, *definition.keys)]
+        parts = sorted({expression for sample in batch for expression in sample.hashes} - set(starred))
         where = f" WHERE {hiveql.in_partitions(definition.keys, [batch[0].partition])}" if definition.keys else ""
         limit = max(sample.rows for sample in batch)
-        rows = hive.query(f"SELECT {', '.join(expressions)} FROM {hiveql.table_name(table)}{where} LIMIT {limit}")
-        columns = dict(zip(expressions, zip(*rows, strict=True), strict=False))
+        rows = hive.query(f"SELECT {', '.join(['*', *parts])} FROM {hiveql.table_name(table)}{where} LIMIT {limit}")
+        columns = dict(zip([*starred, *parts], zip(*rows, strict=True), strict=False))
         for sample in batch:
             misread.append([e for e, h in sample.hashes.items() if hash_values(columns.get(e, ())[: sample.rows]) != h])
             if not misread[-1]:

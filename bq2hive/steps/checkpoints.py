@@ -43,7 +43,7 @@ def forget_load(state: State, target: Target) -> None:
 
 
 class Checkpoints:
-    """Pieces are reused only for the same `settings` and published load, and only while their files are still staged."""
+    """Pieces are reused only for the same `settings` and published load, and while their files are staged."""
 
     def __init__(self, state: State, store: Store, plan: TablePlan, settings: str) -> None:
         self._state, self._prefix = state, f"resume/{plan.job.target}/"

@@ -22,6 +22,7 @@ from bq2hive.systems.state import State
 log = logging.getLogger(__name__)
 # Raise this when the probe asks new questions, so that every site is asked them.
 _PROBE_VERSION = 1
+_QUESTIONS = {"ours": "reads hard values", "hives": "writes hard values", "jdbc": "takes hard values as text"}
 _READER_SETTINGS = (
     "hive.execution.engine",
     "hive.local.time.zone",
@@ -47,7 +48,7 @@ _ASSUMED = {False: _assumed("parquet-int96", "orc"), True: _assumed("parquet-by-
 class Profiles:
     def __init__(self, systems: Connections, state: State) -> None:
         self._systems, self._state = systems, state
-        self._locks = {kind: threading.Lock() for kind in ("ours", "hives", "jdbc")}
+        self._locks = {kind: threading.Lock() for kind in _QUESTIONS}
         self._found: dict[str, HiveProfile | Bq2HiveError | None] = {}
 
     @once
@@ -83,7 +84,7 @@ class Profiles:
             if profile := self.known(kind):
                 return profile
             version, zone, fingerprint = self.server
-            log.info("Testing how Hive %s reads hard values (once for this site)", version)
+            log.info("Testing how Hive %s %s (once for this site)", version, _QUESTIONS[kind])
             probe = Probe(self._systems, scratch, zone)
             try:
                 if kind == "hives":

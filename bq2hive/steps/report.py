@@ -45,6 +45,8 @@ def proof_of(outcome: Outcome) -> str:
         return "differs" if outcome.load else "not in Hive"
     if "verify" in outcome.checks or "digests" in outcome.checks:
         return "verified"
+    if "verify_except_kept" in outcome.checks:
+        return "proved but for kept rows"
     if "digests_of_new_rows" in outcome.checks:
         return "new rows proved"
     return "counted only" if outcome.checks else "no record"
@@ -55,7 +57,6 @@ def _record(outcome: Outcome) -> dict[str, Any]:
     return {
         "source": outcome.source,
         "target": outcome.target,
-        "status": outcome.status,
         "state": states.get(outcome.status, outcome.status),
         "proof": proof_of(outcome),
         "snapshot": outcome.snapshot,

@@ -143,7 +143,7 @@ class Rewriter:
         return touched, expected
 
     def _apply(self, rewrite: Rewrite, output: Target, touched: set[Values], expected: Digests, load: Load) -> None:
-        """Hive owns this table's files, so it is changed in place. Repeating the load after a crash gives the same rows."""
+        """Hive owns this table's files, so it changes in place. Repeating a load gives the same rows."""
         target, definition, old = self.plan.job.target, rewrite.definition, self.plan.builds_on
         assert old
         self.publisher.still_ours()

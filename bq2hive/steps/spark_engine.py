@@ -14,7 +14,7 @@ from bq2hive.core.schema import Field, walk
 from bq2hive.core.types import HIVE_DECIMAL_DIGITS
 from bq2hive.steps.extract import Extraction, Source
 from bq2hive.steps.filesink import CHUNK_BYTES
-from bq2hive.steps.spark_tasks import ExecutorSite, FoundOldTimestamps, Task
+from bq2hive.steps.spark_tasks import ExecutorSite, Task
 from bq2hive.systems import spark
 from bq2hive.systems.connections import Connections
 
@@ -41,7 +41,7 @@ class SparkEngine:
             if not any(connector_lacks(field) for _, field in walk(source.table_fields)):
                 try:
                     return self._total(self._by_connector(source, task), extraction), "connector"
-                except FoundOldTimestamps:
+                except spark.BeyondTheConnector:
                     pass
             return self._total(self._by_arrow(source, task), extraction), "arrow"
 
@@ -74,7 +74,7 @@ class SparkEngine:
     def _total(self, reports: Sequence[bytes], extraction: Extraction) -> Written:
         """Spark returns one report for each task that it counts as done, so no repeated task's files are among them."""
         parts = [pickle.loads(report) for report in reports]
-        for part in sorted(parts, key=lambda part: not isinstance(part, FoundOldTimestamps)):
+        for part in sorted(parts, key=lambda part: not isinstance(part, spark.BeyondTheConnector)):
             if isinstance(part, Exception):
                 raise part
         written = Written.total(part for part, _ in parts)

@@ -23,14 +23,11 @@ from bq2hive.steps.textsink import TextSpec
 from bq2hive.steps.write import Writer, WriteSpec
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.read_api import ReadSession
+from bq2hive.systems.spark import BeyondTheConnector
 
 _GOOGLE_FILES = ("credentials_file", "access_token_file", "ca_file")
 # Before 1900 the connector may move a TIMESTAMP, by days or by a zone's local mean time.
 _FIRST_SAFE_MICROS = -25_566 * DAY_MICROS
-
-
-class FoundOldTimestamps(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,7 @@ class Task:
             return pickle.dumps((writer.finish(), sum(sizes)))
         except Transient:
             raise  # Spark repeats the task
-        except (Bq2HiveError, FoundOldTimestamps) as error:
+        except (Bq2HiveError, BeyondTheConnector) as error:
             return pickle.dumps(error)
 
     def _as_bigquery_sends(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -100,5 +97,5 @@ def _restored(values: pa.Array, source: Field) -> pa.Array:
     if source.type == "TIME":
         return values.view(pa.time64("us"))
     if source.type == "TIMESTAMP" and (pc.min(values.view(pa.int64())).as_py() or 0) < _FIRST_SAFE_MICROS:
-        raise FoundOldTimestamps
+        raise BeyondTheConnector
     return values

@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -74,7 +75,7 @@ class TextSink:
             with self._lock:
                 self._written.files.append(StagedFile(chunk, (), span[1] - span[0], len(statement), "", "", ()))
 
-        list(self._map(insert, list(zip(cuts, cuts[1:], strict=False))))
+        list(self._map(insert, list(pairwise(cuts))))
 
     def finish(self) -> Written:
         return self._written

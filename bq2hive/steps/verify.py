@@ -34,7 +34,12 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     """`plan` says which units have changed since `load`."""
     target, keys = plan.job.target, load.definition.key_names
     found = check.hive_digests(hive, hiveql.table_name(target), keys, plan.layout.columns)
-    kept = {partition.values for partition in load.partitions if partition.unit in plan.kept}
+    # BigQuery no longer has the kept rows, so all that can be compared is their count with the ledger's.
+    kept = {p.values: p.rows for p in load.partitions if p.unit in plan.kept or (plan.kept and not plan.layout.aligned)}
+    if short := [values for values, rows in kept.items() if found.get(values, Digest()).rows != rows]:
+        where = f" in {_listed(keys, short)}" if keys else ""
+        remedy = "If only its entry is gone, `recover-partitions` restores it; BigQuery has no other copy."
+        return Verdict("differs", f"Hive does not have the number of kept rows that was loaded{where}. {remedy}")
     if plan.kept and not plan.layout.aligned:
         return Verdict("source_changed", "Hive keeps rows that have gone from BigQuery, so the two cannot be compared.")
     differing = [values for values in check.differing(source, found) if values not in kept]
@@ -52,9 +57,12 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     damaged = [values for values in differing if not source_changed(values)]
     if not damaged:
         where = f" in {_listed(keys, differing)}" if keys else ""
-        remedy = (
-            f"`mode: {load.mode}` keeps rows that BigQuery no longer has." if load.has_history else "Run again first."
-        )
+        if load.has_history and not moved_on:
+            cause = f"Hive has other rows than BigQuery{where}, and no fewer."
+            return Verdict(
+                "source_changed", f"{cause} `mode: {load.mode}` keeps old rows, so the two cannot be compared."
+            )
+        remedy = "It is held by a rollback." if plan.ledger and plan.ledger.held else "Run again first."
         return Verdict("source_changed", f"BigQuery has changed{where} since the load. {remedy}")
     shown = damaged[:_PARTITIONS_DIAGNOSED]
     same_count = [values for values in shown if source.get(values, Digest()).rows == found.get(values, Digest()).rows]
@@ -73,7 +81,10 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
             )
         lines.append(f"{describe(keys, values)}: {what}" if keys else what)
     more = f"; and {counted(len(damaged) - len(shown), 'more partition')}" if len(damaged) > len(shown) else ""
-    return Verdict("differs", f"The copy differs: {'; '.join(lines)}{more}. Reload it with `run --force`.")
+    remedy = f"Reload it with `run --force --table {plan.job.label}`."
+    if keys and any(values not in found for values in damaged):
+        remedy += " If a partition was only dropped from the catalogue, `recover-partitions` is enough."
+    return Verdict("differs", f"The copy differs: {'; '.join(lines)}{more}. {remedy}")
 
 
 def _differing_columns(

@@ -1,4 +1,4 @@
-"""Avro container files as Arrow. fastavro splits the blocks, Polars decodes them, and logical types are applied here."""
+"""Avro container files as Arrow. fastavro splits the blocks, Polars decodes them, and logical types follow."""
 
 from __future__ import annotations
 

@@ -152,7 +152,7 @@ class Cluster:
                 yield uri, base64.b64decode(line)
 
     def _through(self, doing: str, sizes: Mapping[str, int], command: str) -> Iterator[tuple[str, str]]:
-        """Pipes each file through a command on the master. One JVM prints them all, and their sizes cut the stream up."""
+        """Pipes each file through a command on the master. One JVM prints them all, and their sizes part them."""
         script = (
             'list=$(mktemp) || exit; trap \'rm -f "$list"\' EXIT; cat >"$list"\n'
             "cut -d ' ' -f 2- \"$list\" | tr '\\n' '\\0' | xargs -0 hadoop fs -cat | "

@@ -92,9 +92,8 @@ def errors(doing: str, permission: str = "") -> Iterator[None]:
         remedy = "Behind a proxy that inspects TLS, name its CA in `google.ca_file`."
         raise Failed(f"{doing}: {_brief(error)}", remedy, "google_unreachable") from error
     except (requests.RequestException, urllib3.exceptions.HTTPError, auth_exceptions.TransportError) as error:
-        raise Transient(
-            f"{doing}: {_brief(error)}", "Check the network and `google.proxy`.", "google_unreachable"
-        ) from error
+        cause = f"{doing}: cannot reach Google ({type(error).__name__})."
+        raise Transient(cause, "Check the network and `google.proxy`.", "google_unreachable") from error
 
 
 def _from_api(doing: str, permission: str, error: exceptions.GoogleAPICallError) -> Failed:
@@ -107,7 +106,7 @@ def _from_api(doing: str, permission: str, error: exceptions.GoogleAPICallError)
     if "snapshot time" in message.lower() or "time travel" in message.lower():
         return SnapshotGone(message, "Run again.", "snapshot_expired")
     if isinstance(error, exceptions.NotFound):
-        return Failed(message, "Check the spelling, the letter case and the project.", "not_found")
+        return Failed(message, "Check the project, the dataset and the table, and their letter case.", "not_found")
     if isinstance(error, exceptions.Forbidden):
         return Failed(message, f"The login needs {permission}." if permission else "", "permission_denied")
     return Failed(message, reason="google_rejected")

@@ -1,4 +1,4 @@
-"""Thrift over HTTP, as HiveServer2 and Knox speak it: any path, a kept connection, cookies and fresh Kerberos tokens."""
+"""Thrift over HTTP, as HiveServer2 and Knox speak it: any path, cookies and fresh Kerberos tokens."""
 
 from __future__ import annotations
 

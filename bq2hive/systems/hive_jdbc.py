@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import getpass
 import os
 import threading
@@ -21,7 +22,8 @@ from bq2hive.systems.hive import Rows, StatementError
 
 _INSTALL = 'Install the extra with pip install ".[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
 _APACHE_DRIVER = (
-    "hive-*", "spark-hive-thriftserver*", "libthrift-*", "libfb303-*", "hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
+    "hive-*", "spark-hive-thriftserver*", "libthrift-*", "libfb303-*", "hadoop-client-*",
+    "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
     "httpc*", "curator-*", "zookeeper-*", "guava-*", "netty-*", "log4j-1.2-api-*", "log4j-api-*", "log4j-core-*",
     "log4j-slf4j*",
 )  # fmt: skip
@@ -106,29 +108,30 @@ def _start_jvm(settings: Hive) -> Any:
 def _jars(named: Sequence[Path]) -> list[str]:
     if named:
         return [str(jar) for path in named for jar in (sorted(path.glob("*.jar")) if path.is_dir() else [path])]
+    # On an executor pyspark is a zip, and the jars are under SPARK_HOME.
     spec = find_spec("pyspark")
-    if spec is None or spec.origin is None:
-        raise Failed(
-            "No JDBC driver is named in `hive.jdbc.jars`, and pyspark has none to lend.", _INSTALL, "missing_extra"
-        )
-    return [str(jar) for pattern in _APACHE_DRIVER for jar in (Path(spec.origin).parent / "jars").glob(pattern)]
+    homes = [Path(spec.origin).parent] if spec and spec.origin else []
+    for home in (*homes, *map(Path, filter(None, [os.environ.get("SPARK_HOME")]))):
+        if any(home.glob("jars/hive-jdbc-*")):
+            return [str(jar) for pattern in _APACHE_DRIVER for jar in home.glob(f"jars/{pattern}")]
+    raise Failed("No JDBC driver is named in `hive.jdbc.jars`, and Spark has none to lend.", _INSTALL, "missing_extra")
 
 
 def _trust(jpype: Any, ca_file: Path) -> None:
     """Makes the site's CA the JVM's, so that the user needs no Java trust store."""
     java = jpype.JClass
-    store = java("java.security.KeyStore").getInstance("PKCS12")
+    store = java("java.security.KeyStore").getInstance("JKS")
     store.load(None, None)
     pem = java("java.io.ByteArrayInputStream")(ca_file.read_bytes())
     for number, certificate in enumerate(
         java("java.security.cert.CertificateFactory").getInstance("X.509").generateCertificates(pem)
     ):
         store.setCertificateEntry(str(number), certificate)
-    trust = java("javax.net.ssl.TrustManagerFactory").getInstance("PKIX")
-    trust.init(store)
-    context = java("javax.net.ssl.SSLContext").getInstance("TLS")
-    context.init(None, trust.getTrustManagers(), None)
-    java("javax.net.ssl.SSLContext").setDefault(context)
+    file = java("java.io.File").createTempFile("bq2hive-", ".jks")
+    atexit.register(os.unlink, file.getPath())
+    with java("java.io.FileOutputStream")(file) as output:
+        store.store(output, jpype.JArray(jpype.JChar)("public"))
+    java("java.lang.System").setProperty("javax.net.ssl.trustStore", file.getPath())
 
 
 def _connect_error(address: str, message: str) -> Failed:

@@ -88,7 +88,7 @@ class ThriftSession:
         try:
             return list(self._cursor.fetchall())
         except Exception as error:
-            # PyHive raises a bare Exception or a ValueError, with the value, for a timestamp outside the years 1 to 9999.
+            # PyHive raises a bare Exception or a ValueError, with the value, for a year outside 1 to 9999.
             if type(error) in (Exception, ValueError):
                 raise StatementError("it returned a timestamp that is out of range") from None
             raise

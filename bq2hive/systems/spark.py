@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.schema import TableName
+from bq2hive.core.schema import PARTITION_TIME, TableName
 from bq2hive.core.site import Site, as_text
 from bq2hive.systems.hive import Rows, StatementError
 
@@ -34,10 +34,14 @@ _SETTINGS = {
 }
 
 
+class BeyondTheConnector(Exception):
+    """The connector cannot carry this read unchanged."""
+
+
 def connector_coordinates(spark_version: str) -> str:
     series = ".".join(spark_version.split(".")[:2])
     if series not in CONNECTOR_VERSIONS:
-        cause = f"Spark {spark_version} is not supported; the BigQuery connector needs one of {', '.join(CONNECTOR_VERSIONS)}."
+        cause = f"Spark {spark_version} is not supported; bq2hive needs one of {', '.join(CONNECTOR_VERSIONS)}."
         raise Failed(cause, "Use such a Spark, or `engine: arrow`.", "unsupported_spark")
     return f"com.google.cloud.spark:spark-{series}-bigquery:{CONNECTOR_VERSIONS[series]}"
 
@@ -108,6 +112,8 @@ class SparkApplication:
         }
         given = {key: str(value) for key, value in (options | self._credential_options()).items() if value}
         frame = self.session.read.format("bigquery").options(**given).load()
+        if PARTITION_TIME in columns and PARTITION_TIME not in frame.columns:
+            raise BeyondTheConnector  # some versions add this column, but 0.42.1 has no way to read it
         return frame.selectExpr(*(f"`{column}`" for column in columns)) if columns else frame
 
     def run(self, sql: str, fetch: bool, long: bool) -> Rows:

@@ -53,12 +53,15 @@ class State:
 
     def record(self, run: str, command: str, outcomes: Sequence[Outcome]) -> None:
         rows = [(self._site, run, command, time.time(), o.target, json.dumps(_stored(o))) for o in outcomes]
+        rows = [
+            row for row, outcome in zip(rows, outcomes, strict=True) if outcome.status not in ("unchanged", "skipped")
+        ]
         with self._lock, self._database:
             self._database.execute("BEGIN IMMEDIATE")
             self._database.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def history(self, target: str) -> list[tuple[str, float, Outcome]]:
-        """Each command, its time and its outcome, newest first."""
+        """Each command that did or found something, its time and its outcome, newest first."""
         query = "SELECT command, ended, outcome FROM outcomes WHERE site = ? AND target = ? ORDER BY ended DESC"
         return [(command, ended, Outcome(**json.loads(text))) for command, ended, text in self._run(query, target)]
 

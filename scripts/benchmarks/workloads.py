@@ -7,7 +7,10 @@ from pathlib import Path
 
 from bq2hive.sandbox.loading import load_table, parse_fields
 
-FLAT = "id INT64, account INT64, kind STRING, name STRING, note STRING, price FLOAT64, total NUMERIC(18, 2), ok BOOL, d DATE, ts TIMESTAMP"
+FLAT = (
+    "id INT64, account INT64, kind STRING, name STRING, note STRING, price FLOAT64, total NUMERIC(18, 2), "
+    "ok BOOL, d DATE, ts TIMESTAMP"
+)
 FLAT_ROWS_PER_GB = 9_600_000
 _PARAMS = "ARRAY<STRUCT<key STRING, value STRUCT<string_value STRING, int_value INT64, double_value FLOAT64>>>"
 _GA4 = (
