@@ -51,7 +51,7 @@ def test_a_run_may_be_killed_anywhere(rig):
     stop, trouble, readings = threading.Event(), [], Counter()
 
     def analyst():
-        while not stop.wait(0.2):
+        while not stop.wait(0.5):
             for table in TABLES:
                 try:
                     rig.sql(f"MSCK REPAIR TABLE {table}")

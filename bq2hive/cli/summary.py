@@ -160,7 +160,8 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 def _totals(totals: dict[str, Any]) -> Iterator[str]:
     hours = f", at most {duration_text(totals['hours'] * 3600)} at the site's bandwidth" if "hours" in totals else ""
-    yield f"To read: {counted(totals['rows_to_read'], 'row')}, {size_text(totals['bytes_to_read'])} uncompressed{hours}."
+    rows, size = counted(totals["rows_to_read"], "row"), size_text(totals["bytes_to_read"])
+    yield f"To read: {rows}, {size} uncompressed{hours}."
     left = totals["hdfs_bytes_left"]
     room = "the master could not be asked what is left" if left is None else f"{size_text(max(left, 0))} left"
     warning = " THIS MAY NOT FIT." if left is not None and left < totals["hdfs_bytes_needed"] else ""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from bq2hive.core.errors import Refused
 from bq2hive.core.schema import Field, walk
@@ -13,37 +14,42 @@ _WHOLE_DIGITS_OF_INT64 = 19
 _EXACT_NUMBERS = ("INT64", "NUMERIC", "BIGNUMERIC")
 
 
-def merge(old: Sequence[Field], new: Sequence[Field], exempt: Collection[str], parent: str = "") -> tuple[Field, ...]:
-    """Old fields keep their order and stay though removed; new ones follow.
+@dataclass
+class Merger:
+    """`exempt` holds the lower-case paths that are left out or kept as text, whose types therefore need not agree."""
 
-    `exempt` holds the lower-case paths that are left out or kept as text, whose types therefore need not agree.
-    """
-    newer = {field.name.lower(): field for field in new}
-    merged = [_merge_field(field, newer.pop(field.name.lower(), field), exempt, parent) for field in old]
-    return (*merged, *newer.values())
+    exempt: set[str]
+    conflicts: dict[str, str] = dataclasses.field(default_factory=dict)
 
+    def merge(self, old: Sequence[Field], new: Sequence[Field], where: str, parent: str = "") -> tuple[Field, ...]:
+        """Old fields keep their order and stay though removed; new ones follow."""
+        newer = {one.name.lower(): one for one in new}
+        merged = [self._merge_field(one, newer.pop(one.name.lower(), one), where, parent) for one in old]
+        return (*merged, *newer.values())
 
-def _merge_field(old: Field, new: Field, exempt: Collection[str], parent: str) -> Field:
-    path = parent + old.name.lower()
-    if old == new:
+    def require_no_conflict(self, other_remedy: str = "") -> None:
+        if self.conflicts:
+            cause = f"Types have changed, and neither holds all of the other: {'; '.join(self.conflicts.values())}."
+            as_text = ", ".join(f"{path}: string" for path in self.conflicts)
+            raise Refused(cause, f"Set `types: {{{as_text}}}`, or exclude them.{other_remedy}", "type_changed")
+
+    def _merge_field(self, old: Field, new: Field, where: str, parent: str) -> Field:
+        path = parent + old.name.lower()
+        if old == new:
+            return new
+        if old.repeated == new.repeated and old.type == new.type == "STRUCT":
+            if path in self.exempt:
+                self.exempt |= {inner.lower() for inner, _ in walk(new.fields, f"{path}.")}
+            return replace(new, fields=self.merge(old.fields, new.fields, where, f"{path}."))
+        if path in self.exempt or type_name(old) == type_name(new):
+            return new
+        if old.repeated == new.repeated and old.type in _EXACT_NUMBERS and new.type in _EXACT_NUMBERS:
+            scale = max(old.scale, new.scale)
+            whole = max(_WHOLE_DIGITS_OF_INT64 if f.type == "INT64" else f.precision - f.scale for f in (old, new))
+            kind = "NUMERIC" if scale <= 9 and whole <= 29 else "BIGNUMERIC"
+            return replace(new, type=kind, precision=whole + scale, scale=scale)
+        self.conflicts.setdefault(path, f"{path} from {type_name(old)} to {type_name(new)} {where}")
         return new
-    if old.repeated == new.repeated and old.type == new.type == "STRUCT":
-        inner = {inner_path.lower() for inner_path, _ in walk(new.fields, f"{path}.")} if path in exempt else exempt
-        return replace(new, fields=merge(old.fields, new.fields, inner, f"{path}."))
-    if path in exempt or type_name(old) == type_name(new):
-        return new
-    if old.repeated == new.repeated and old.type in _EXACT_NUMBERS and new.type in _EXACT_NUMBERS:
-        scale = max(old.scale, new.scale)
-        whole = max(
-            field.precision - field.scale or _WHOLE_DIGITS_OF_INT64 * (field.type == "INT64") for field in (old, new)
-        )
-        kind = "NUMERIC" if scale <= 9 and whole <= 29 else "BIGNUMERIC"
-        return replace(new, type=kind, precision=whole + scale, scale=scale)
-    raise Refused(
-        f"Column {path} has changed from {type_name(old)} to {type_name(new)}, and neither holds all of the other.",
-        f"Set `types: {{{path}: string}}`, or exclude it.",
-        "type_changed",
-    )
 
 
 def type_name(field: Field) -> str:

@@ -109,18 +109,15 @@ def _merged_table(given: Situation, old: Load | None) -> tuple[SourceTable, list
     if options.columns:
         exempt |= {f.name.lower() for fields in schemas for f in fields} - {name.lower() for name in options.columns}
     current, since = schemas[0], {table.fields: table.name.table for table in reversed(given.tables)}
+    merger = drift.Merger(exempt)
     for fields in schemas[1:]:
-        try:
-            current = drift.merge(current, fields, exempt)
-        except Refused as error:
-            raise Refused(f"In {since[fields]}: {error.cause}", error.remedy, error.reason) from None
+        current = merger.merge(current, fields, f"in {since[fields]}")
+    merger.require_no_conflict()
     notes = [f"Between shards, {line}." for line in drift.differences(schemas[0], newest.fields)]
     if old:
         notes = [f"Since the last load, {line}." for line in drift.differences(old.fields, current)]
-        try:
-            current = drift.merge(old.fields, current, exempt)
-        except Refused as error:
-            raise Refused(error.cause, f"{error.remedy} Or reload the table with --force.", error.reason) from None
+        current = merger.merge(old.fields, current, "since the last load")
+        merger.require_no_conflict(" Or reload the table with --force.")
     return replace(newest, name=given.job.source, fields=current), notes
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from typing import Any
 
 from bq2hive.core import drift
 from bq2hive.core.choice import NeedsReload, choose
@@ -114,14 +115,15 @@ def _plan(
     shapes = sorted(tables.values(), key=lambda one: one.name) or [table(old.fields if old else (), None)]
     units = {key: SourceUnit(key, shapes[0], unit.rows or None, 0, unit.fingerprint) for key, unit in known.items()}
     units |= {key: SourceUnit(key, tables[key], None, export.bytes, export.checksum) for key, export in new.items()}
-    options = Entry.model_construct(
-        source="gs.import",
-        mode="add",
-        format=request.format,
-        types=dict.fromkeys(request.as_text, "string"),
-        partition_by=None if by_path else [_day_key(str(request.day_column), shapes[-1])],
-    )
-    job = Job(source, request.target, options, (source,))
+    settings: dict[str, Any] = {
+        "source": "gs.import",
+        "mode": "add",
+        "format": request.format,
+        "types": dict.fromkeys(request.as_text, "string"),
+        "partition_by": None if by_path else [_day_key(str(request.day_column), shapes[-1])],
+    }
+    # The mode `add` is import's own: unlike `append`, it never takes equal rows for the same row.
+    job = Job(source, request.target, Entry.model_construct(**settings), (source,))
     situation = Situation(
         job, shapes, units, existing.ledger, existing.exists, planner.root_of(request.target), None, None
     )

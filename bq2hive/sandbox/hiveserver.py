@@ -113,7 +113,7 @@ def _common_settings(home: Path, port: int) -> dict[str, object]:
         "hive.server2.thrift.bind.host": LOOPBACK,
         "hive.server2.enable.doAs": "false",
         "hive.exec.local.scratchdir": home / "scratch",
-        "hive.downloaded.resources.dir": home / "resources",
+        "hive.downloaded.resources.dir": home / "resources" / "${hive.session.id}",
         "hive.querylog.location": home / "queries",
         "hive.server2.logging.operation.enabled": "false",
     }
