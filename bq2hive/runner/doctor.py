@@ -86,9 +86,7 @@ class _Links:
 
     def staging(self) -> str:
         rows, path = pa.table({"id": [42]}), f"{self._folder}/tiny.parquet"
-        file = DataFile(
-            self._systems.store, self._session.id, path, (), rows.schema, ENCODINGS["parquet-int96"], "none"
-        )
+        file = DataFile(self._systems.store, self._session.id, path, (), rows, ENCODINGS["parquet-int96"], "none")
         file.write(rows)
         self.file = file.close()
         return f"wrote a file to {self._systems.store.uri}"

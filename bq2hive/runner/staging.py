@@ -135,7 +135,7 @@ class Staging:
 
     def _empty_file(self, spec: FileSpec) -> StagedFile:
         rows, path = empty_table(self._plan.layout.columns), f"{spec.folder}/part-{self.load_id}.{spec.encoding.format}"
-        file = DataFile(self._session.systems.store, spec.wave, path, (), rows.schema, spec.encoding, spec.codec)
+        file = DataFile(self._session.systems.store, spec.wave, path, (), rows, spec.encoding, spec.codec)
         file.write(rows)
         return file.close()
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import orc
 
@@ -18,18 +20,20 @@ from bq2hive.systems.storage import Store
 
 _ORC_CODECS = {"gzip": "zlib", "none": "uncompressed"}
 _ROWS_PER_GROUP = 4 << 20
+_SAMPLED_VALUES = 8192
 
 
 class DataFile:
     def __init__(
-        self, store: Store, wave: str, path: str, partition: Values, schema: pa.Schema, encoding: Encoding, codec: str
+        self, store: Store, wave: str, path: str, partition: Values, like: pa.Table, encoding: Encoding, codec: str
     ) -> None:
+        """`like` are rows of the kind that will be written."""
         self._path, self.partition, self._encoding = path, partition, encoding
         self._upload = store.create(f"{wave}/{path}")
         # Arrow makes many small writes, and each one that reaches Python takes the interpreter's lock.
         self._sink = pa.BufferedOutputStream(pa.PythonFile(self._upload, mode="w"), 1 << 20)
         self._writer = (
-            _parquet(self._sink, schema, encoding, codec) if encoding.format == "parquet" else _orc(self._sink, codec)
+            _parquet(self._sink, like, encoding, codec) if encoding.format == "parquet" else _orc(self._sink, codec)
         )
 
     @property
@@ -67,7 +71,7 @@ def hive_columns(schema: pa.Schema) -> tuple[tuple[str, str], ...]:
     return tuple((field.name, hive_type_of(field.type)) for field in schema)
 
 
-def _parquet(sink: Any, schema: pa.Schema, encoding: Encoding, codec: str) -> pq.ParquetWriter:
+def _parquet(sink: Any, like: pa.Table, encoding: Encoding, codec: str) -> pq.ParquetWriter:
     footer = {
         "writer.time.zone": "UTC",
         "writer.date.proleptic": str(not encoding.julian).lower(),
@@ -83,7 +87,8 @@ def _parquet(sink: Any, schema: pa.Schema, encoding: Encoding, codec: str) -> pq
         }
     writer = pq.ParquetWriter(
         sink,
-        schema,
+        like.schema,
+        use_dictionary=[path for name in like.column_names for path in _repetitive(like[name], name)],
         compression=codec,
         compression_level=1 if codec in ("gzip", "zstd") else None,
         use_deprecated_int96_timestamps=encoding.int96,
@@ -93,6 +98,18 @@ def _parquet(sink: Any, schema: pa.Schema, encoding: Encoding, codec: str) -> pq
     )
     writer.add_key_value_metadata(footer)
     return writer
+
+
+def _repetitive(values: pa.Array | pa.ChunkedArray, path: str) -> Iterator[str]:
+    """The leaves that a dictionary will shrink. On the others it costs time and bytes, and Arrow does not notice."""
+    values = values.slice(0, _SAMPLED_VALUES)
+    if pa.types.is_list(values.type):
+        yield from _repetitive(pc.list_flatten(values), f"{path}.list.element")
+    elif pa.types.is_struct(values.type):
+        for name, child in zip(values.type.names, values.flatten(), strict=True):
+            yield from _repetitive(child, f"{path}.{name}")
+    elif len(values.unique()) <= 0.85 * (len(values) - values.null_count):
+        yield path
 
 
 def _orc(sink: Any, codec: str) -> orc.ORCWriter:

@@ -92,7 +92,7 @@ class FileSink:
         if file is None:
             name = f"part-{secrets.token_hex(8)}.{spec.encoding.format}"
             path = join(spec.folder, folder_name(spec.key_names, values), name)
-            file = DataFile(self._store, spec.wave, path, values, rows.schema, spec.encoding, spec.codec)
+            file = DataFile(self._store, spec.wave, path, values, rows, spec.encoding, spec.codec)
             rows = self._sampled(values, rows)
         file.write(rows)
         if file.size < spec.file_bytes:

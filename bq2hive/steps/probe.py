@@ -178,7 +178,7 @@ class Probe:
             try:
                 for name, (rows, encoding, codec) in files.items():
                     path = f"{folder}/{name}/{name}.{encoding.format}"
-                    file = DataFile(self.systems.store, berth.wave, path, (name,), rows.schema, encoding, codec)
+                    file = DataFile(self.systems.store, berth.wave, path, (name,), rows, encoding, codec)
                     file.write(rows)
                     staged.append(file.close())
                 berth.deliver(staged)
