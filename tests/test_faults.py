@@ -1,10 +1,13 @@
 """Outside systems that fail: each gives one clear message or is ridden out, and the published table stays whole."""
 
-import os
+import json
+import signal
 import subprocess
 import sys
+import threading
 import time
 
+import psutil
 import pytest
 
 from bq2hive.core.site import Master, Site
@@ -73,8 +76,6 @@ def test_a_large_table_does_not_pay_twice_for_what_was_read(rig, resource):
 
 
 def test_rows_that_do_not_match_the_sources_count_are_not_published(published):
-    import json
-
     path = max((published.root / "bigquery/sandbox" / published.db / "t").glob("*.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"numRows": "7"}))
     assert published.run()["t"].reason == "count_mismatch"
@@ -131,8 +132,6 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
 
     def run_and_drop(self, script, given=()):
         if "distcp" in script and not dropped:
-            import threading
-
             dropped.append(threading.Timer(1, self._ssh.close).start())
         return real_start(self, script, given)
 
@@ -207,7 +206,7 @@ def test_a_second_run_says_who_holds_the_table_and_ctrl_c_lets_go(published):
     child, hold = start_run(published, {})
     refused = published.run()["t"]
     assert refused.reason == "locked" and f"process {child.pid}" in refused.error
-    child.send_signal(2)
+    child.send_signal(signal.SIGINT)
     assert "Traceback" not in child.communicate()[1] and child.returncode == 130
     hold.unlink()
     assert (published.rows("t"), published.tables()) == ([(1,)], ["t"])
@@ -219,14 +218,27 @@ def test_a_run_on_another_machine_holds_until_it_stops_renewing(published, monke
     monkeypatch.setattr("bq2hive.steps.lease._machine", lambda: "another")
     time.sleep(5)
     assert published.run()["t"].reason == "locked"
-    os.kill(child.pid, 19)  # frozen, as on a laptop that sleeps
+    child.send_signal(signal.SIGSTOP)  # frozen, as on a laptop that sleeps
     time.sleep(5.5)
     published.load("t", "id INT64", ids(3))
     published.publish()
     hold.unlink()
-    os.kill(child.pid, 18)
+    child.send_signal(signal.SIGCONT)
     child.communicate()
     assert child.returncode == 1 and published.rows("t") == [(3,)]
+
+
+@pytest.mark.hives("2.3")
+def test_a_run_outlives_a_restart_of_hiveserver2(published):
+    child, hold = start_run(published, {"transfer": "sftp"})
+    server = psutil.Process(int((published.root / "pids/hive").read_text().split()[0]))
+    command = server.cmdline()
+    server.terminate()
+    server.wait()
+    processes.start(published.root, "hive", published.settings["hive"]["port"], command).wait_until_listening()
+    hold.unlink()
+    child.communicate()
+    assert (child.returncode, published.rows("t"), published.tables()) == (0, [(2,)], ["t"])
 
 
 def test_migrated_files_are_no_more_readable_than_the_warehouse(rig):

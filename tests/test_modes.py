@@ -3,10 +3,11 @@
 import logging
 import random
 from collections import Counter
+from datetime import date, timedelta
 
 import pytest
 
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import Failed, Transient
 from bq2hive.systems.hive import Hive
 
 from rig import by_day, ids
@@ -60,7 +61,7 @@ def test_duplicate_keys_are_refused_unless_a_column_picks_the_latest(rig):
 def test_a_watermark_reads_only_the_tail_and_handles_ties_and_late_rows(rig):
     options = {"mode": "append", "watermark": "d", "lookback": "2d"}
     first = [(1, "a", 1, 1), (2, "a", 1, 10), (2, "a", 1, 10)]
-    rig.load("t", COLUMNS, [*stock(*first), {"store": 5, "d": "9999-12-31"}][:3])
+    rig.load("t", COLUMNS, stock(*first))
     assert "never deletes" in " ".join(rig.plan(**options)["t"].notes)
     rig.publish(**options)
     later = [(2, "a", 1, 10), (3, "tie", 1, 10), (4, "late", 1, 8), (5, "new", 1, 11)]
@@ -118,8 +119,6 @@ def test_random_sequences_with_failures_match_a_plain_model(rig, route, monkeypa
 
 @pytest.mark.hives("3.1")
 def test_merging_one_day_of_365_leaves_the_other_files_untouched(rig):
-    from datetime import date, timedelta
-
     rows = [{"id": n, "v": 0, "d": str(date(2023, 1, 1) + timedelta(n))} for n in range(365)]
     options = {"mode": "merge", "keys": ["id"], "route": "jdbc"}
     rig.load("t", "id INT64, v INT64, d DATE", rows, **by_day("d"))
@@ -162,8 +161,6 @@ def test_a_null_string_key_that_arrives_later_rewrites_an_appended_table(rig):
 
 
 def test_many_statements_one_of_them_repeated_and_no_row_in_a_log(rig, caplog, monkeypatch):
-    from bq2hive.core.errors import Transient
-
     rig.site_changes = {"route": "jdbc", "hive": {"executor": "pyhive", "jdbc": {"statement_bytes": 8000}}}
     rig.load("t", "id INT64, s STRING", ids(*range(1000), s="confidential"))
     real_job, sizes = Hive.execute_job, []

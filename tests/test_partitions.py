@@ -1,5 +1,6 @@
 """Each kind of partitioning, and re-syncing by partition."""
 
+import json
 from datetime import datetime
 from urllib.parse import unquote
 
@@ -151,8 +152,6 @@ def test_an_emptied_table_is_never_guessed_about(rig, resource):
 
 
 def test_a_deletion_that_the_modification_time_misses_is_found_by_count(rig):
-    import json
-
     rig.load("t", "id INT64, d DATE", ids(1, 2, d="2024-01-01"), **by_day("d"))
     rig.publish()
     rig.load("t", "id INT64, d DATE", ids(1, d="2024-01-01"), **by_day("d"))

@@ -9,6 +9,9 @@ from datetime import datetime
 
 import pytest
 
+import bq2hive
+from bq2hive.systems.bigquery import BigQuery
+
 from rig import by_day, command, ids
 
 
@@ -256,9 +259,6 @@ def test_guarded_tables_are_refused_until_accepted(rig):
 
 def test_every_table_is_read_as_of_one_time(rig):
     """The table changes after the run has fixed its time, and before it is looked up."""
-    import bq2hive
-    from bq2hive.systems.bigquery import BigQuery
-
     columns, before = "id INT64, d DATE", ids(1, d="2024-01-01") + ids(2, d="2024-01-02")
     for name, resource in (("flat", {}), ("parts", by_day("d"))):
         rig.load(name, columns, before, **resource)

@@ -8,6 +8,7 @@ import sys
 import time
 
 import psutil
+import pyarrow as pa
 import pytest
 
 from bq2hive.core.errors import Failed
@@ -87,8 +88,6 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
     rig.load("warm", "id INT64", 1)
     rig.publish()
     rows = 3_000_000
-    import pyarrow as pa
-
     numbers = pa.array(range(rows))
     rig.load(
         "t", "id INT64, s STRING", pa.table({"id": numbers, "s": pa.compute.utf8_lpad(numbers.cast("string"), 60, "x")})

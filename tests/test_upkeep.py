@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -155,8 +156,6 @@ def test_the_report_claims_only_what_was_proved_and_holds_no_values(rig):
 
 @pytest.mark.cluster
 def test_the_report_in_a_browser(rig):
-    import os
-
     page = reported(rig)[1][0]
     typing = "<script>search.value = 'PROVED'; search.dispatchEvent(new Event('input'))</script>"
     (rig.folder / "typed.html").write_text(page.replace("</body>", f"{typing}</body>"))

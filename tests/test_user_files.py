@@ -46,6 +46,7 @@ def saved(folder, name, content):
         ("tables:\n- a.a\n- {source: a.b, mode: merge}\n", "m.yaml:3: `tables`: a.b: `mode: merge` needs `keys`"),
         ("tables: [{source: a.b, target: 'x; DROP TABLE y'}]\n", "is not a Hive name"),
         ("tables: [{source: a.b, types: {x: 'decimal(39,0)'}}]\n", "38 digits at most"),
+        ("tables:\n- source: a.b\n  where:\n", "m.yaml:3: `tables.where`: is blank"),
         ("", "expected keys such as `tables:`"),
     ],
 )

@@ -96,6 +96,13 @@ class Options(Section):
     buckets: Buckets | None = None
     table_type: Annotated[Literal["external", "managed", "acid"], AnyCase] = "external"
 
+    @field_validator("where", "columns", mode="before")
+    @classmethod
+    def _not_left_blank(cls, value: Any) -> Any:
+        if value is None:
+            raise ValueError("is blank, which would move everything; fill it in or remove it")
+        return value
+
     @field_validator("lookback", mode="before")
     @classmethod
     def _number_as_text(cls, value: Any) -> Any:

@@ -17,7 +17,7 @@ MAX_ROWS = 50_000
 _DELIMITERS = (",", ";", "\t", "|")
 _NAME_PARTS = ("project", "dataset", "table")
 _LISTS = ("columns", "exclude", "keys", "partition_by")
-_REMARKS = ("comment", "comments", "note", "notes", "owner")
+_REMARKS = ("comment", "comments", "note", "notes", "owner", "remarks")
 _TITLE_LINES = 20
 
 

@@ -162,6 +162,8 @@ def _explain(model: type[Section], mistake: Any) -> str:
     message = mistake["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if mistake["type"] == "model_type":
         message = "should be a mapping of keys to values"
+    if mistake["type"].startswith("date_"):
+        message = "should be a date written like 2024-01-31"
     if mistake["type"] == "string_type":
         message = "should be text; put it in quotes"
     return f"`{'.'.join(keys)}`: {message}." if keys else f"{message}."

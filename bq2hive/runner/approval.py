@@ -29,7 +29,7 @@ def write_plan(folder: Path, result: Result, session: Session) -> None:
         record = {"version": VERSION, "site": _identity(session.site)} | result.to_json()
         texts = (json.dumps(record, indent=1) + "\n", _sql(result), _copy_commands(result, session))
         for name, text in zip(_FILES, texts, strict=True):
-            (folder / name).write_text(text)
+            (folder / name).write_text(text, "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
 

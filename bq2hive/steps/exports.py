@@ -15,21 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import orc
 
+from bq2hive.core.arrow_fields import field_from_arrow
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.manifest import matches
 from bq2hive.core.schema import Field
 from bq2hive.systems.storage import Bucket
 
 _DAY = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?!\d)")
-_BIGQUERY_TYPES = (
-    (pa.types.is_boolean, "BOOL"),
-    (pa.types.is_integer, "INT64"),
-    (pa.types.is_floating, "FLOAT64"),
-    (pa.types.is_string, "STRING"),
-    (pa.types.is_binary, "BYTES"),
-    (pa.types.is_date, "DATE"),
-    (pa.types.is_time, "TIME"),
-)
 
 
 @dataclass(frozen=True)
@@ -61,7 +53,7 @@ def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
 
 def fields_of(bucket: Bucket, export: Export) -> tuple[Field, ...]:
     with _named(export), bucket.open_in_place(export.path) as file:
-        return tuple(map(_field, _opened(file)[0]))
+        return tuple(field_from_arrow(column.with_type(_plain(column.type))) for column in _opened(file)[0])
 
 
 def batches_of(bucket: Bucket, export: Export) -> Iterator[pa.RecordBatch]:
@@ -131,20 +123,3 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_integer(kind)
         else wider.get(str(kind), kind)
     )
-
-
-def _field(column: pa.Field) -> Field:
-    kind = _plain(column.type)
-    repeated = pa.types.is_list(kind)
-    kind = kind.value_type if repeated else kind
-    if pa.types.is_struct(kind):
-        return Field(column.name, "STRUCT", repeated, tuple(map(_field, kind)))
-    if pa.types.is_decimal(kind):
-        name = "NUMERIC" if kind.scale <= 9 and kind.precision - kind.scale <= 29 else "BIGNUMERIC"
-        return Field(column.name, name, repeated, precision=kind.precision, scale=kind.scale)
-    if pa.types.is_timestamp(kind):
-        return Field(column.name, "TIMESTAMP" if kind.tz else "DATETIME", repeated)
-    for is_of_type, name in _BIGQUERY_TYPES:
-        if is_of_type(kind):
-            return Field(column.name, name, repeated)
-    raise ValueError(f"its column {column.name} is {column.type}, which BigQuery does not export")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from benchmarks import workloads
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
 from bq2hive.core import hiveql
 from bq2hive.sandbox import analyst
+from bq2hive.sandbox.loading import load_table, parse_fields
 from bq2hive.sandbox.made_up import FIRST_DAY
 from bq2hive.systems.connections import Connections
 
@@ -36,8 +38,11 @@ def memory(root: Path, systems: Connections) -> Results:
         done, entry = _run(root, "memory.t", workloads.FLAT, rows := int(gigabytes * workloads.FLAT_ROWS_PER_GB))
         require_rows(root, f"{entry['database']}.t", rows)
         yield _result(f"{gigabytes} GB", done)
+
+
+def partitions(root: Path, systems: Connections) -> Results:
     for days in (1000, 10_000):
-        yield _result(f"{days} partitions", _run(root, "memory.days", workloads.FLAT, 200 * days, days)[0])
+        yield _result(f"{days} partitions", _run(root, "days.t", workloads.FLAT, 200 * days, days)[0])
 
 
 def resync(root: Path, systems: Connections) -> Results:
@@ -47,6 +52,14 @@ def resync(root: Path, systems: Connections) -> Results:
     yield _result("unchanged", bq2hive(root, "run", entry)[0])
     workloads.table(root, "many.t7", "c0 INT64", 999)
     yield _result("one rerun", bq2hive(root, "run", entry, "--table", "many.t7", "--force")[0])
+    rows = [{"id": number, "d": str(date(2023, 1, 1) + timedelta(number % 365))} for number in range(36_500)]
+    resource = {"schema": {"fields": parse_fields("id INT64, d DATE")}, "timePartitioning": {"field": "d"}}
+    entry = {"source": "year.t", "database": fresh_database()}
+    for stage in ("365 days", "one day changed"):
+        load_table(root, "year.t", resource, rows)
+        done, (table,) = bq2hive(root, "run", entry)
+        yield _result(stage, done, bytes_copied=table["bytes_copied"], rows_read=table["rows_read"])
+        rows[100]["id"] = -1
 
 
 def jdbc(root: Path, systems: Connections) -> Results:
@@ -104,5 +117,5 @@ def wide(root: Path, systems: Connections) -> Results:
 
 
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f for f in (memory, resync, jdbc, recover, wide)
+    f.__name__: f for f in (memory, partitions, resync, jdbc, recover, wide)
 }

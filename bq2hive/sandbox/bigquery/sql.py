@@ -16,20 +16,12 @@ import sqlglot
 from sqlglot import exp
 
 from bq2hive.core.arrays import map_leaves, map_table_leaves
+from bq2hive.core.arrow_fields import field_from_arrow
 from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
 from bq2hive.sandbox.webserver import ApiError
 
-_BIGQUERY_TYPES = (
-    (pa.types.is_boolean, "BOOL"),
-    (pa.types.is_integer, "INT64"),
-    (pa.types.is_floating, "FLOAT64"),
-    (pa.types.is_binary, "BYTES"),
-    (pa.types.is_date, "DATE"),
-    (pa.types.is_time, "TIME"),
-    (pa.types.is_string, "STRING"),
-)
 _database = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
 _database.execute("SET GLOBAL TimeZone = 'UTC'; CREATE MACRO farm_fingerprint(text) AS (hash(text) >> 1)::BIGINT")
 
@@ -182,16 +174,9 @@ def _as_json_value(values: pa.Array) -> pa.Array:
 
 
 def _infer(column: pa.Field) -> Field:
-    kind = column.type
-    if pa.types.is_list(kind):
-        return replace(_infer(pa.field(column.name, kind.value_type)), repeated=True)
-    if pa.types.is_struct(kind):
-        return Field(column.name, "STRUCT", fields=tuple(map(_infer, kind)))
-    if pa.types.is_timestamp(kind):
-        return Field(column.name, "TIMESTAMP" if kind.tz else "DATETIME")
-    if pa.types.is_decimal(kind) and (kind.precision, kind.scale) == (38, 0):
+    if column.type == pa.decimal128(38, 0):
         return Field(column.name, "INT64")  # DuckDB's sum of integers
-    if pa.types.is_decimal(kind):
-        fits = kind.scale <= 9 and kind.precision - kind.scale <= 29
-        return Field.from_api({"name": column.name, "type": "NUMERIC" if fits else "BIGNUMERIC"})
-    return Field(column.name, next(name for matches, name in _BIGQUERY_TYPES if matches(kind)))
+    inferred = field_from_arrow(column)
+    # A query's result has no precision of its own.
+    plain = {"name": column.name, "type": inferred.type}
+    return Field.from_api(plain) if pa.types.is_decimal(column.type) else inferred
