@@ -6,12 +6,14 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import bq2hive
+from bq2hive.sandbox.loading import load_table, parse_fields
 
-from rig import by_day, command, ids
+from rig import by_day, command, ids, write_yaml
 
 
 def load(rig, version, extra=""):
@@ -173,6 +175,23 @@ def test_the_report_in_a_browser(rig):
     ).stdout
     assert "<title>Migration report" in shown and "1 of 3" in shown and "<img" not in shown
     assert len(re.findall(r"<tr [^>]*hidden", shown)) == 2
+
+
+def test_the_manuals_commands_and_python_example_run(rig, monkeypatch):
+    docs = Path(__file__).parents[1] / "docs"
+    manifest = {"tables": [{"source": "shop.orders", "database": rig.db}]}
+    write_yaml(rig.folder / "manifest.yaml", manifest)
+    rig.site().rename(rig.folder / "site.yaml")
+    monkeypatch.chdir(rig.folder)
+    load_table(rig.root, "shop.orders", parse_fields("id INT64"), ids(1))
+    exec(re.search(r"(?s)```python\n(.*?)```", (docs / "python.md").read_text())[1], {})
+    load_table(rig.root, "shop.orders", parse_fields("id INT64"), ids(2))
+    pages = (docs / "first-migration.md").read_text() + (docs / "resync.md").read_text()
+    lines = re.findall(r"(?m)^bq2hive (.*?)(?: +#.*)?$", pages)
+    assert {line: command(*line.split(), stdin=subprocess.DEVNULL).returncode for line in lines} == dict.fromkeys(
+        lines, 0
+    )
+    assert len(lines) == 5 and rig.rows("orders") == [(1,)]
 
 
 def test_init_writes_a_site_and_never_over_one(tmp_path):

@@ -47,6 +47,7 @@ def saved(folder, name, content):
         ("tables: [{source: a.b, target: 'x; DROP TABLE y'}]\n", "is not a Hive name"),
         ("tables: [{source: a.b, types: {x: 'decimal(39,0)'}}]\n", "38 digits at most"),
         ("tables:\n- source: a.b\n  where:\n", "m.yaml:3: `tables.where`: is blank"),
+        ("tables: [{source: a.b, where: \"x = '(') OR (TRUE\"}]", "matching brackets"),
         ("", "expected keys such as `tables:`"),
     ],
 )
@@ -165,14 +166,16 @@ def test_table_narrows_by_source_or_target():
 
 
 def documented_yaml():
-    files = [*PROJECT.glob("manifests/*.yaml"), PROJECT / "bq2hive/cli/site_template.yaml"]
-    yield from (pytest.param(path.read_text(), id=path.name) for path in files)
-    for page in (PROJECT / "README.md", *PROJECT.glob("docs/*.md")):
+    yield from (pytest.param(path.read_text(), id=path.name) for path in sorted(PROJECT.glob("manifests/*.yaml")))
+    yield pytest.param(
+        (PROJECT / "bq2hive/cli/site_template.yaml").read_text().replace("BUCKET", "filled-in"), id="init"
+    )
+    for page in (PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))):
         blocks = re.findall(r"(?ms)^```yaml\n(.*?)^```", page.read_text())
         yield from (pytest.param(block, id=f"{page.name}-{number}") for number, block in enumerate(blocks))
 
 
-@pytest.mark.parametrize("text", documented_yaml())
+@pytest.mark.parametrize("text", list(documented_yaml()))
 def test_every_example_is_valid_for_the_product_and_for_an_editor(tmp_path, text, monkeypatch):
     monkeypatch.setattr(Path, "is_file", lambda path: True)
     data = YAML(typ="safe").load(text)

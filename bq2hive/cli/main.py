@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ from typing import Annotated
 import typer
 
 from bq2hive.cli import files, migration, sandbox, setup, upkeep
-from bq2hive.core.errors import Bq2HiveError, UsageError
+from bq2hive.core.errors import UsageError, explained
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 _COMMANDS: tuple[Callable[..., None], ...] = (
@@ -60,11 +61,10 @@ def main() -> None:
         signal.signal(number, _interrupt)
     try:
         app(prog_name="bq2hive")
-    except Bq2HiveError as error:
+    except Exception as caught:
+        error = explained(caught)
         print(f"Error: {error}" + f"\nFor example: {error.examples}" * bool(error.examples), file=sys.stderr)
         if "--json" in sys.argv:
-            import json
-
             print(
                 json.dumps(
                     {

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import errno
+import logging
+
 
 class Bq2HiveError(Exception):
     """`reason` is the stable code in JSON output.
@@ -35,3 +38,16 @@ class Failed(Bq2HiveError):
 
 class Transient(Failed):
     """A failure that may pass by itself."""
+
+
+def explained(error: Exception) -> Bq2HiveError:
+    if isinstance(error, Bq2HiveError):
+        return error
+    logging.getLogger(__name__).debug("Unexpected failure", exc_info=error)
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return Failed(
+            "This machine's disk is full.", "Free some space, or point TMPDIR and `state_dir` elsewhere.", "disk_full"
+        )
+    # A library's message may quote a value, so it goes to the terminal alone.
+    cause = f"bq2hive failed unexpectedly with {type(error).__name__}."
+    return Failed(cause, "--verbose shows where.", "internal_error", examples=str(error)[:300])

@@ -117,7 +117,8 @@ class Ledger:
         chunks = in_chunks(HEADER, base64.b64encode(packed).decode().translate(_HIDE_WORDS))
         for_people = {"bq2hive.source": self.source, "bq2hive.load": self.current.id}
         if self.current.view_sql:
-            for_people |= in_chunks("bq2hive.view_sql", self.current.view_sql, _CHUNK // 4)
+            sql = in_chunks("bq2hive.view_sql", self.current.view_sql, _CHUNK // 4)
+            for_people |= {"bq2hive.view_sql.parts": str(len(sql))} | sql
         return for_people | {HEADER: f"{VERSION}:{len(chunks)}"} | chunks
 
     @classmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from datetime import date
 from fnmatch import fnmatchcase
+from itertools import accumulate
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
@@ -15,6 +16,7 @@ from bq2hive.core.types import check_override
 from bq2hive.core.userfiles import AnyCase, OneOrMany, Section
 
 _SOURCE = re.compile(r"(?:(?P<project>[\w.:-]+)[.:])?(?P<dataset>\w+)\.(?P<table>[^.:`/\\$\x00-\x1f]+)")
+_TEXT_OR_COMMENT = re.compile(r"""(?s)('''|\"\"\"|['"`])(?:\\.|(?!\1)[^\\])*\1|(?:--|#)[^\n]*|/\*.*?\*/""")
 
 
 def hive_identifier(name: str) -> str:
@@ -24,6 +26,8 @@ def hive_identifier(name: str) -> str:
 
 
 def _target(text: str) -> str:
+    if re.search(r"(?i)__bq2hive_|(^|\.)bq2hive_run_", text):
+        raise ValueError("is a name that bq2hive keeps for its working tables")
     return ".".join(map(hive_identifier, text.split(".", 1)))
 
 
@@ -102,6 +106,16 @@ class Options(Section):
         if value is None:
             raise ValueError("is blank, which would move everything; fill it in or remove it")
         return value
+
+    @field_validator("where")
+    @classmethod
+    def _stands_alone(cls, where: str) -> str:
+        """It is joined to the filters that share a table out between reads, and must not reach into them."""
+        brackets = re.findall(r"[();]", _TEXT_OR_COMMENT.sub("", where))
+        depths = list(accumulate({"(": 1, ")": -1, ";": -len(where)}[bracket] for bracket in brackets)) or [0]
+        if min(depths) < 0 or depths[-1]:
+            raise ValueError("should be one condition, with matching brackets and no semicolon")
+        return where
 
     @field_validator("lookback", mode="before")
     @classmethod

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from bq2hive.core import hiveql
 from bq2hive.core.encodings import ENCODINGS
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import Failed, explained
 from bq2hive.core.layout import Definition, HiveColumn
 from bq2hive.core.names import Target
 from bq2hive.core.records import StagedFile
 from bq2hive.core.site import Site
-from bq2hive.runner.session import Session, explained
+from bq2hive.runner.session import Session
 from bq2hive.steps.datafiles import DataFile
 from bq2hive.steps.probe import FOLDER
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Self, TypeVar
 
 from bq2hive.core import hiveql, planning
 from bq2hive.core.choice import ProfileOf
-from bq2hive.core.errors import Bq2HiveError, Failed, Refused, UsageError
+from bq2hive.core.errors import Bq2HiveError, Failed, Refused, UsageError, explained
 from bq2hive.core.ledger import new_id
 from bq2hive.core.manifest import Manifest
 from bq2hive.core.names import Target
@@ -33,7 +32,6 @@ from bq2hive.systems.connections import Connections, once
 from bq2hive.systems.retries import retried
 from bq2hive.systems.state import State
 
-log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 # Each table has a thread, in which it mostly waits for its turn at a reader, a wave or Hive.
 _TABLES_AT_ONCE = 500
@@ -151,19 +149,6 @@ class Session:
                 self._interrupted.set()
                 self.systems.interrupt()
                 raise
-
-
-def explained(error: Exception) -> Bq2HiveError:
-    if isinstance(error, Bq2HiveError):
-        return error
-    log.debug("Unexpected failure", exc_info=error)
-    if isinstance(error, OSError) and error.errno == 28:
-        return Failed(
-            "This machine's disk is full.", "Free some space, or point TMPDIR and `state_dir` elsewhere.", "disk_full"
-        )
-    # A library's message may quote a value, so it goes to the terminal alone.
-    cause = f"bq2hive failed unexpectedly with {type(error).__name__}."
-    return Failed(cause, "--verbose shows where.", "internal_error", examples=str(error)[:300])
 
 
 def described(job: Job, planned: Planned | Bq2HiveError) -> Outcome:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from bq2hive.core import googlesql
 from bq2hive.core.encodings import HiveProfile
-from bq2hive.core.errors import Bq2HiveError
+from bq2hive.core.errors import Bq2HiveError, explained
 from bq2hive.core.names import Target
 from bq2hive.core.planning import Situation, decide
 from bq2hive.core.records import Job, TablePlan
@@ -120,5 +120,5 @@ class _Unlisted(Situation):
 def _caught(step: Callable[..., Result], *arguments: object) -> Result | Bq2HiveError:
     try:
         return step(*arguments)
-    except Bq2HiveError as error:
-        return error
+    except Exception as error:
+        return explained(error)
