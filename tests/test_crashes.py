@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import Failed, Transient
 
 from rig import by_day
 
@@ -57,6 +57,8 @@ def test_a_run_may_be_killed_anywhere(rig):
                     rig.sql(f"MSCK REPAIR TABLE {table}")
                     assert len(versions_seen(rig, table)) == len(expected[table])
                     readings["whole"] += 1
+                except Transient:
+                    readings["no connection"] += 1  # it says nothing about the rows
                 except Failed as error:
                     readings["between the renames"] += 1
                     trouble.extend([error] * (table != "swapped"))

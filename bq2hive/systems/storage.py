@@ -180,11 +180,13 @@ class LocalFolder:
             raise Failed(f"The staged file {self._folder / path} has gone.", "Run again.", "not_found") from None
 
     def delete(self, path: str) -> None:
-        (self._folder / path).unlink(missing_ok=True)
-        with self._folders_change, suppress(OSError):
-            for folder in Path(path).parents[:-1]:
-                (self._folder / folder).rmdir()
+        with self._folders_change:
+            (self._folder / path).unlink(missing_ok=True)
+            with suppress(OSError):
+                for folder in Path(path).parents[:-1]:
+                    (self._folder / folder).rmdir()
 
     def sizes(self, prefix: str) -> dict[str, int]:
-        files = (file for file in (self._folder / prefix).rglob("*") if file.is_file())
-        return {str(file.relative_to(self._folder)): file.stat().st_size for file in files}
+        with self._folders_change:
+            files = (file for file in (self._folder / prefix).rglob("*") if file.is_file())
+            return {str(file.relative_to(self._folder)): file.stat().st_size for file in files}
