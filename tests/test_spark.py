@@ -21,6 +21,13 @@ from expected import assert_hive_holds
 from rig import by_day, ids, merged
 
 
+def _command_line(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:  # it has just ended
+        return ""
+
+
 def on_spark(rig, **more):
     return merged({"engine": "spark", "spark": spark_settings(rig.root, fetch_connector=True)}, more)
 
@@ -104,7 +111,7 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
         assert child.poll() is None, child.stdout.read()
         time.sleep(0.05)
     family = psutil.Process(child.pid).children(recursive=True)
-    next(p for p in family if "CoarseGrainedExecutorBackend" in " ".join(p.cmdline())).send_signal(signal.SIGKILL)
+    next(p for p in family if "CoarseGrainedExecutorBackend" in _command_line(p)).send_signal(signal.SIGKILL)
     (table,) = json.loads(child.communicate()[0])["tables"]
     assert (table["error"], table["readers"]) == (None, ["connector"])
     assert rig.sql("SELECT count(*), sum(id) FROM t") == [(rows, rows * (rows - 1) // 2)]
