@@ -57,6 +57,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
     rig.load("v", "id INT64", 0, type="VIEW", view={"query": f"SELECT id FROM {rig.db}.carried WHERE id < 2"})
     dated = [{"id": pair["id"], "params": pair["params"], "d": pair["_PARTITIONTIME"]} for pair in pairs]
     rig.load("dated", "id INT64, params ARRAY<STRUCT<key STRING, value STRING>>, x INT64, d DATE", dated, **by_day("d"))
+    rig.load("batches", "id INT64, s STRUCT<a INT64>", [{"id": n, "s": {"a": n}} for n in range(1000)])
     rig.load("empty", "id INT64", [])
     entries = [
         "*",
@@ -82,6 +83,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
         assert_hive_holds(rig, name, fields, rows)
     assert rig.rows("ingested", "id, size(params), ingestion_day") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
     assert rig.rows("dated", "id, size(params), d") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
+    assert rig.sql("SELECT count(*) FROM batches WHERE s.a = id") == [(1000,)]
     assert rig.rows("v") == [(0,), (1,)]
     again = rig.run(*entries, database=f"{rig.db}_arrow")
     for name in outcomes:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
 
 from bq2hive.cli import summary, watch
 from bq2hive.cli.options import load_site
+from bq2hive.core.site import Spark
 from bq2hive.runner import api
 from bq2hive.sandbox import analyst, lifecycle, samples
 
@@ -23,8 +25,12 @@ def run_demo(engine: str | None, hive: str) -> None:
         try:
             manifest, started = samples.load_samples(root), time.monotonic()
             print(f"\n$ bq2hive run manifest.yaml --verify{f' --engine {engine}' * bool(engine)}", flush=True)
+            site = load_site(site_file, engine)
+            if engine == "spark" and shutil.which("mvn"):
+                # Spark would fetch the connector's whole tree of dependencies, which its jar already holds.
+                site = site.model_copy(update={"spark": Spark(**lifecycle.spark_settings(root, fetch_connector=True))})
             with watch.watching() as progress:
-                result = api.run(manifest, load_site(site_file, engine), verify=True, progress=progress)
+                result = api.run(manifest, site, verify=True, progress=progress)
             lines = list(summary.of_run(result, time.monotonic() - started, ()))
             for query in samples.QUERIES if result.ok else ():
                 rows = [

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import secrets
 import shutil
 import sys
+import warnings
 import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import certifi
 import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
@@ -88,7 +91,11 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
     authority = trustme.CA()
     authority.cert_pem.write_to_path(root / "tls" / "ca.pem")
     authority.issue_cert("localhost", LOOPBACK).private_key_and_cert_chain_pem.write_to_path(root / "tls/server.pem")
-    trusted = [pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(authority.cert_pem.bytes()), b"sandbox")]
+    # Spark trusts the usual authorities too, or it could not fetch the connector.
+    usual = Path(os.environ.get("SSL_CERT_FILE") or certifi.where()).read_bytes()
+    with warnings.catch_warnings(action="ignore"):  # some old roots have a serial number that is frowned on
+        certificates = x509.load_pem_x509_certificates(usual + b"\n" + authority.cert_pem.bytes())
+    trusted = [pkcs12.PKCS12Certificate(one, str(number).encode()) for number, one in enumerate(certificates)]
     (root / "tls" / "ca.p12").write_bytes(pkcs12.serialize_java_truststore(trusted, NoEncryption()))
     (root / "tls" / "token").write_text(f"sandbox-{secrets.token_hex(16)}")
     (root / "tls").chmod(0o700)

@@ -79,6 +79,9 @@ class SparkApplication:
             raise Failed(
                 cause, "Check Java, `spark.master`, and that the connector can be fetched.", "spark_failed"
             ) from None
+        # Spark's generated code closes each batch, after which the connector cannot load a struct from the next.
+        self._without_code_generation = self.session.newSession()
+        self._without_code_generation.conf.set("spark.sql.codegen.wholeStage", "false")
 
     def ship_package(self) -> None:
         """So that executors run the very code that the driver does."""
@@ -112,6 +115,8 @@ class SparkApplication:
         }
         given = {key: str(value) for key, value in (options | self._credential_options()).items() if value}
         frame = self.session.read.format("bigquery").options(**given).load()
+        if any("struct<" in kind for _, kind in frame.dtypes):
+            frame = self._without_code_generation.read.format("bigquery").options(**given).load()
         if PARTITION_TIME in columns and PARTITION_TIME not in frame.columns:
             raise BeyondTheConnector  # some versions add this column, but 0.42.1 has no way to read it
         return frame.selectExpr(*(f"`{column}`" for column in columns)) if columns else frame
