@@ -44,13 +44,20 @@ class ExecutorSite:
 
 
 @lru_cache(maxsize=1)
-def _connections(given: ExecutorSite) -> tuple[Connections, object]:
-    """Kept for as long as Spark reuses this Python worker, and the private folder with it."""
-    site, folder = pickle.loads(given.site), tempfile.TemporaryDirectory(prefix="bq2hive-", dir=".")
-    for name, content in given.files:
-        Path(folder.name, name).write_bytes(content)
-    google = site.google.model_copy(update={name: Path(folder.name, name) for name, _ in given.files})
-    return Connections(site.model_copy(update={"google": google})), folder
+def _connections(given: ExecutorSite) -> Connections:
+    """Kept for as long as Spark reuses this Python worker. Workers are killed, so no secret may stay on disk."""
+    site, folder = pickle.loads(given.site), Path(tempfile.mkdtemp(prefix="bq2hive-"))
+    google = site.google.model_copy(update={name: folder / name for name, _ in given.files})
+    systems = Connections(site.model_copy(update={"google": google}))
+    try:
+        for name, content in given.files:
+            (folder / name).write_bytes(content)
+        if given.files:
+            systems.login  # noqa: B018
+    finally:
+        for name in set(_GOOGLE_FILES) - {"ca_file"}:
+            (folder / name).unlink(missing_ok=True)
+    return systems
 
 
 @dataclass(frozen=True)
@@ -69,12 +76,12 @@ class Task:
 
     def write_stream(self, stream: str) -> bytes:
         assert self.session
-        return self._write(_connections(self.site)[0].read_api.batches(self.session, stream))
+        return self._write(_connections(self.site).read_api.batches(self.session, stream))
 
     def _write(self, batches: Iterable[pa.RecordBatch]) -> bytes:
         sizes: list[int] = []
         try:
-            sink = make_sink(_connections(self.site)[0], self.output)
+            sink = make_sink(_connections(self.site), self.output)
             writer = Writer(self.spec, sink, lambda rows, size: sizes.append(size))
             writer.consume(batches)
             return pickle.dumps((writer.finish(), sum(sizes)))
