@@ -47,14 +47,14 @@ def start_kdc(root):
         " dns_canonicalize_hostname = false\n"
         f"[kdcdefaults]\n kdc_listen = {LOOPBACK}:{port}\n kdc_tcp_listen = {LOOPBACK}:{port}\n"
         f"[realms]\n {REALM} = {{\n  kdc = {LOOPBACK}:{port}\n  database_name = {root}/principal\n"
-        f"  key_stash_file = {root}/stash\n }}\n"
+        f"  key_stash_file = {root}/stash\n  max_renewable_life = 1d\n }}\n"
     )
     env = dict.fromkeys(("KRB5_CONFIG", "KRB5_KDC_PROFILE"), str(root / "krb5.conf")) | {
         "KRB5CCNAME": f"FILE:{root}/none"
     }
     toolchain.call([program("kdb5_util"), "create", "-s", "-P", "master"], **env)
     for name in ("hive/localhost", "HTTP/localhost", "etl"):
-        for request in (f"addprinc -randkey {name}", f"ktadd -k {root}/all.keytab {name}"):
+        for request in (f"addprinc -randkey -maxrenewlife 1day {name}", f"ktadd -k {root}/all.keytab {name}"):
             toolchain.call([program("kadmin.local"), "-q", request], **env)
     start(root, "kdc", port, [program("krb5kdc"), "-n"], **env).wait_until_listening()
     return env | {"JAVA_TOOL_OPTIONS": f"-Djava.security.krb5.conf={root}/krb5.conf"}
@@ -141,7 +141,7 @@ def start_hive(root, name, file_system, settings):
         (home / folder).mkdir(parents=True)
     (home / "pids").symlink_to(root / "pids")
     compiled(home / "hive")
-    server = hiveserver.start_apache_hive(home, "3.1", "UTC", file_system, settings)
+    server = hiveserver.start_apache_hive(home, "3.1", "UTC", file_system, hiveserver.WITHOUT_ACID | settings)
     (root / "pids" / "hive").rename(root / "pids" / name)
     return server
 
@@ -189,8 +189,4 @@ def start_postgres_metastore(root):
             [program("psql"), "-h", LOOPBACK, "-p", str(port), "-U", "hive", "-d", "postgres", "-c", statement]
         )
 
-    plain = {
-        "hive.support.concurrency": "false",
-        "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DummyTxnManager",
-    }
-    return settings | plain | {"sandbox.class.path": driver}, sql
+    return settings | {"sandbox.class.path": driver}, sql

@@ -13,6 +13,7 @@ import pytest
 from bq2hive.core.site import Master, Site
 from bq2hive.core.userfiles import load_yaml
 from bq2hive.sandbox import processes, sshd
+from bq2hive.steps import transfer
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.shell import Shell
 
@@ -73,6 +74,22 @@ def test_a_large_table_does_not_pay_twice_for_what_was_read(rig, resource):
     }
     assert len(reused) == len(staged) > 0
     assert rig.sql("SELECT count(*), count(DISTINCT id) FROM t") == [(4000, 4000)] and rig.staged() == []
+
+
+@pytest.mark.hives("spark", "3.1")
+def test_a_large_table_crosses_the_link_while_it_is_read(rig, monkeypatch):
+    rig.load("warm", "id INT64", 1)
+    rig.publish()
+    monkeypatch.setattr(transfer, "_LINGER_SECONDS", 0)
+    rig.load("t", "id INT64, d DATE", [{"id": n, "d": f"2024-01-{n % 4 + 1:02}"} for n in range(4000)], **by_day("d"))
+    site = {"tuning": {"large_table_bytes": 1000, "read_bytes": 100, "workers": 1}}
+    rig.faults({"call": "read_rows", "after": 2, "status": 403, "matching": rig.db, "times": 99})
+    assert rig.run("t", site=site)["t"].reason == "permission_denied"
+    assert rig.files("t") and rig.tables() == ["warm"]
+    rig.faults()
+    rig.publish("t", site=site)
+    assert rig.sql("SELECT count(*), count(DISTINCT id) FROM t") == [(4000, 4000)]
+    assert len(rig.files("t")) == len(rig.published_files("t"))
 
 
 def test_rows_that_do_not_match_the_sources_count_are_not_published(published):

@@ -66,6 +66,15 @@ def test_the_jdbc_route_through_the_real_driver(rig):
     assert refused == {"4.0": {"lost_day", "eve"}}.get(rig.hive, {"lost_day", "skipped"})
 
 
+@pytest.mark.hives("3.1")
+def test_the_jdbc_route_into_an_acid_table(rig):
+    rig.site_changes = {"route": "jdbc", "staging": None, "ssh": None, "warehouse": None}
+    outcome, refused = migrate_hard_values(rig, *hard_values.table(), table_type="acid")
+    print("MATRIX acid", outcome.encoding, sorted(refused))
+    assert rig.properties("hard")["transactional"] == "true"
+    assert refused == {"lost_day", "skipped", "eve"}
+
+
 @pytest.mark.hives("spark")
 def test_the_jdbc_route_through_pyhive(rig):
     rig.site_changes = {"route": "jdbc", "hive": {"executor": "pyhive"}}

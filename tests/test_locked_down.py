@@ -4,6 +4,8 @@ import getpass
 import json
 import os
 import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -64,6 +66,41 @@ def assert_only_on_loopback(root):
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
 
+def assert_logins_outlive_their_tickets(rig, hive, login):
+    """Tickets last four seconds here. One's own are renewed, and those from a keytab are fetched again."""
+    config = Path(os.environ["KRB5_CONFIG"])
+    brief = config.with_name("brief.conf")
+    brief.write_text(config.read_text().replace("[libdefaults]", "[libdefaults]\n ticket_lifetime = 4s"))
+    cases = {"keytab": (hive | {"kinit": login}, 99), "renewed": (hive, 1), "left to expire": (hive, 99)}
+    children = {}
+    for name, (settings, renewal) in cases.items():
+        env = os.environ | {"KRB5_CONFIG": str(brief), "KRB5CCNAME": f"FILE:{brief}.{len(children)}"}
+        command = [
+            sys.executable,
+            Path(__file__).with_name("two_logins.py"),
+            rig.site(hive=settings),
+            str(renewal),
+            login["keytab"],
+        ]
+        children[name] = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+    reached = {name: child.communicate()[0].split() for name, child in children.items()}
+    assert reached == {"keytab": ["first", "second"], "renewed": ["first", "second"], "left to expire": ["first"]}
+
+
+def kerberos_over_http(rig, root):
+    port = processes.free_port()
+    settings = locked_down.kerberos_settings(root) | {
+        "hive.server2.transport.mode": "http",
+        "hive.server2.thrift.http.port": port,
+        "hive.server2.thrift.port": port,
+        "hive.server2.authentication.spnego.principal": f"HTTP/localhost@{locked_down.REALM}",
+        "hive.server2.authentication.spnego.keytab": root / "all.keytab",
+    }
+    locked_down.start_hive(root, "http", file_system(rig), settings).wait_until_listening()
+    url = f"jdbc:hive2://localhost:{port}/;transportMode=http;httpPath=cliservice;principal=hive/_HOST@{locked_down.REALM}"
+    return {"host": None, "port": None, "url": url}
+
+
 def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
     env = locked_down.start_kdc(root)
     for name, value in env.items():
@@ -92,6 +129,9 @@ def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
         table = run(rig, site, "--force", "--all", "--verify")
         assert (table["status"], table["error"]) == ("published", None)
         assert_only_on_loopback(root / "sandbox")
+        assert_logins_outlive_their_tickets(rig, hive, login)
+        over_http = kerberos_over_http(rig, root) | {"kinit": login}
+        assert run(rig, site | {"hive": over_http}, KRB5CCNAME=env["KRB5CCNAME"])["status"] == "published"
     finally:
         lifecycle.down(root / "sandbox")
 

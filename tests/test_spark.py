@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
 import pytest
 
+import bq2hive
 from bq2hive.core.errors import Failed
 from bq2hive.sandbox import hadoop, hiveserver, processes
 from bq2hive.sandbox.lifecycle import spark_settings
@@ -118,6 +120,25 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
     assert (table["error"], table["readers"]) == (None, ["connector"])
     assert rig.sql("SELECT count(*), sum(id) FROM t") == [(rows, rows * (rows - 1) // 2)]
     assert len(rig.files("t")) == len(rig.published_files("t")) and rig.staged() == []
+
+
+@pytest.mark.hives("3.1")
+def test_under_spark_submit_with_no_login_left_on_disk(rig):
+    rig.load("t", "id INT64", ids(1, 2))
+    site, scratch = on_spark(rig), rig.folder / "scratch"
+    scratch.mkdir()
+    options = [f"--conf={name}={value}" for name, value in site["spark"]["settings"].items()]
+    submit = [hadoop.spark_home() / "bin/spark-submit", "--master", "local[2]", "--jars", *site["spark"]["jars"]]
+    site["spark"] = {"jars": None, "settings": None}
+    arguments = [Path(bq2hive.__file__).with_name("__main__.py"), "run", rig.manifest(), "--site", rig.site(**site)]
+    env = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_HOME": str(hadoop.spark_home())}
+    done = subprocess.run(
+        [*submit, *options, *arguments], capture_output=True, text=True, env=os.environ | env | {"TMPDIR": str(scratch)}
+    )
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert rig.rows("t") == [(1,), (2,)]
+    left = [file.read_bytes() for file in scratch.rglob("*") if file.is_file()]
+    assert left and not any((rig.root / "tls/token").read_bytes() in content for content in left)
 
 
 @pytest.mark.hives("3.1")

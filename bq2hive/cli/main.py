@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import os
@@ -55,6 +56,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # gRPC's fork handlers are for children that go on using it, and bq2hive's only start other programs.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    gc.set_threshold(50_000)  # by default Python searches its imports for garbage hundreds of times
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron may give a locale that lacks a table's letters
     for number in (signal.SIGINT, signal.SIGTERM):

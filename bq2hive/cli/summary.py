@@ -12,7 +12,7 @@ from textwrap import indent
 from typing import Any
 
 from bq2hive.core.outcome import Outcome, Result
-from bq2hive.core.sizes import counted, duration_text, size_text
+from bq2hive.core.sizes import a_few, counted, duration_text, size_text
 
 _LISTED_TABLES = 12
 _PARTITIONS_SHOWN = 5
@@ -55,8 +55,7 @@ def problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
         if outcome.unhappy:
             causes[outcome.status, outcome.error, outcome.examples].append(outcome.source)
     for (status, error, examples), sources in causes.items():
-        more = f" and {len(sources) - 3:,} more" if len(sources) > 3 else ""
-        yield f"\n{status.replace('_', ' ').upper()}: {', '.join(sources[:3])}{more}\n{indent(str(error), '  ')}"
+        yield f"\n{status.replace('_', ' ').upper()}: {a_few(sources)}\n{indent(str(error), '  ')}"
         if examples:
             yield f"  For example: {examples}"
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bq2hive.core.hazards import CLOCK_GAP, DAY_MICROS, EPOCH, TIME_SPANS, Hazard, in_table, inner_place, is_nested
+from bq2hive.core.hiveql import any_of
 from bq2hive.core.partitions import TIME_UNITS
 from bq2hive.core.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, TableName, walk
 from bq2hive.core.shaping import arrow_type
@@ -61,7 +62,7 @@ def in_units(table: SourceTable, unit_ids: Collection[str]) -> str:
     parts = [f"({column} >= {_bound(table, start)} AND {column} < {_bound(table, end)})" for start, end in spans]
     if REST in unit_ids:
         parts.append(_outside_partitions(table))
-    return _any_of(parts)
+    return any_of(parts)
 
 
 def slices(fields: Sequence[Field], count: int) -> list[str]:
@@ -195,11 +196,6 @@ def _with_casts(field: Field, value: str, depth: int) -> str:
 def _source(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
     pinned = f" FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS({snapshot_ms})" if snapshot_ms and table.kind == "TABLE" else ""
     return f"FROM {table_name(table.name)}{pinned}" + (f" WHERE {condition}\n" if condition else "")
-
-
-def _any_of(conditions: Sequence[str]) -> str:
-    half = len(conditions) // 2
-    return f"({_any_of(conditions[:half])} OR {_any_of(conditions[half:])})" if half else conditions[0]
 
 
 def _outside_partitions(table: SourceTable) -> str:

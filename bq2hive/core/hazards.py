@@ -202,7 +202,7 @@ def time_hazards(times: np.ndarray, family: str, zone: str | None) -> Iterator[t
                 hits &= times % SECOND_MICROS != 0
             if hits.any():
                 yield name, hits
-    if family == "timestamp" and zone:
+    if family == "timestamp" and zone and ZoneInfo(zone).utcoffset(None) is None:  # a fixed offset skips nothing
         # Clock rules repeat with the calendar, every 400 years.
         cycle, last = 146_097 * DAY_MICROS, _day(2500, 1, 1) * DAY_MICROS
         folded = times if highest < last else np.where(times < last, times, (times - last) % cycle + last - cycle)

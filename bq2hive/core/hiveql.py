@@ -117,7 +117,7 @@ def names_null_partition(statement: str) -> bool:
 
 
 def in_partitions(keys: Sequence[HiveColumn], partitions: Iterable[Values]) -> str:
-    """A condition that Hive can prune by. Nested in halves, because its parser recurses on a long chain of ORs."""
+    """A condition that Hive can prune by."""
 
     def is_value(key: HiveColumn, value: str | None) -> str:
         if value is not None:
@@ -126,12 +126,14 @@ def in_partitions(keys: Sequence[HiveColumn], partitions: Iterable[Values]) -> s
         shown = f" OR {quote(key.name)} = '{DEFAULT_PARTITION}'" if key.type == "string" else ""
         return f"({quote(key.name)} IS NULL{shown})"
 
-    def any_of(conditions: Sequence[str]) -> str:
-        half = len(conditions) // 2
-        return f"({any_of(conditions[:half])} OR {any_of(conditions[half:])})" if half else conditions[0]
-
     conditions = [" AND ".join(map(is_value, keys, values)) or "TRUE" for values in partitions]
     return any_of(conditions) if conditions else "FALSE"
+
+
+def any_of(conditions: Sequence[str]) -> str:
+    """Nested in halves, because parsers recurse on a long chain of ORs."""
+    half = len(conditions) // 2
+    return f"({any_of(conditions[:half])} OR {any_of(conditions[half:])})" if half else conditions[0]
 
 
 def names(columns: Iterable[str]) -> str:

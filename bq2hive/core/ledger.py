@@ -12,13 +12,12 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
-
-from pydantic import TypeAdapter
 
 from bq2hive.core.digest import Digest
+from bq2hive.core.encodings import ENCODINGS
 from bq2hive.core.errors import Refused
 from bq2hive.core.hazards import Hazard
+from bq2hive.core.json_records import from_json, to_json
 from bq2hive.core.layout import Definition
 from bq2hive.core.names import Target
 from bq2hive.core.partitions import Key, Values
@@ -88,6 +87,10 @@ class Load:
         return sum(partition.rows for partition in self.partitions)
 
     @property
+    def written_by_hive(self) -> bool:
+        return ENCODINGS[self.encoding].by_hive
+
+    @property
     def location(self) -> str:
         """A partitioned table points at an empty folder, so that MSCK finds nothing to revive."""
         return f"{self.root}/anchor" if self.definition.keys else self.partitions[0].location
@@ -113,7 +116,7 @@ class Ledger:
         return [load for load in (self.current, self.previous, self.pending) if load]
 
     def to_properties(self) -> dict[str, str]:
-        packed = lzma.compress(_adapter().dump_json(self, exclude_defaults=True), filters=_PACKING)
+        packed = lzma.compress(to_json(self, exclude_defaults=True), filters=_PACKING)
         chunks = in_chunks(HEADER, base64.b64encode(packed).decode().translate(_HIDE_WORDS))
         for_people = {"bq2hive.source": self.source, "bq2hive.load": self.current.id}
         if self.current.view_sql:
@@ -136,7 +139,7 @@ class Ledger:
             raise Refused(f"A newer bq2hive wrote {target} (ledger version {version}).", "Upgrade.", "newer_ledger")
         try:
             text = "".join(properties[f"{HEADER}.{number}"] for number in range(int(count)))
-            return _adapter().validate_json(lzma.decompress(base64.b64decode(text.translate(_RESTORE))))
+            return from_json(Ledger, lzma.decompress(base64.b64decode(text.translate(_RESTORE))))
         except (KeyError, ValueError, lzma.LZMAError):
             remedy = "Restore its bq2hive.ledger properties, or drop the table (its files stay) and run again."
             raise Refused(f"The ledger of {target} is damaged.", remedy, "damaged_ledger") from None
@@ -163,8 +166,3 @@ ID_PATTERN = r"\d{8}T\d{6}-[0-9a-f]{8}"
 def load_folder(target: Target, load_id: str) -> str:
     """Relative to the warehouse, and to a wave's folder in staging."""
     return f"{target.database}/{target.table}/loads/{load_id}"
-
-
-@cache
-def _adapter() -> TypeAdapter[Ledger]:
-    return TypeAdapter(Ledger)

@@ -17,7 +17,7 @@ from bq2hive.core.ledger import Ledger, Load
 from bq2hive.core.records import Job, TablePlan
 from bq2hive.core.schema import SourceTable, walk
 from bq2hive.core.site import Site
-from bq2hive.core.sizes import counted, size_text
+from bq2hive.core.sizes import a_few, counted, size_text
 from bq2hive.core.types import moved_paths, walk_columns
 from bq2hive.core.units import WHOLE, Read, SourceUnit, plan_reads
 
@@ -94,7 +94,7 @@ def gone_from_source(units: Sequence[str], rows: int) -> Refused:
     what = (
         "The table is empty in"
         if list(units) == [WHOLE]
-        else f"{counted(len(units), 'partition')} ({_some(units)}) vanished from"
+        else f"{counted(len(units), 'partition')} ({a_few(units)}) vanished from"
     )
     cause = f"{what} BigQuery, and Hive may hold the only copy of {counted(rows, 'row')}."
     return Refused(cause, "Set `missing: keep` or `missing: drop`.", "source_rows_missing")
@@ -151,7 +151,7 @@ def _against_published(
     if not force and (
         back := sorted(key for key in changed if key in old.units and old.units[key].kept and plan.units[key].rows != 0)
     ):
-        cause = f"Kept rows would be replaced, because {_some(back)} came back in BigQuery."
+        cause = f"Kept rows would be replaced, because {a_few(back)} came back in BigQuery."
         raise Refused(cause, "Run this table with --force if BigQuery's rows are the right ones.", "kept_rows")
     asked, drifted = _changed_settings(plan, old, profile), _drift_needs_reload(plan, old, profile)
     cause = asked or drifted or reload_for
@@ -194,19 +194,19 @@ def _changed_settings(plan: TablePlan, old: Load, profile: HiveProfile | None) -
     new_types = {path.lower(): drift.type_name(field) for path, field in walk(plan.table.fields)}
     moved = moved_paths(layout.columns)
     columns = [p for p in old_types if old_types[p] == new_types.get(p) and old.moved.get(p) != moved.get(p)]
-    reading = profile.reading(old.encoding) if profile and not old.encoding.endswith("by-hive") else None
+    reading = profile.reading(old.encoding) if profile and not old.written_by_hive else None
     misread = sorted(reading.misread & set(old.hazards)) if reading else []
     changes = {
         f"`where` was {old.where or 'not set'}": (options.where or "") != old.where,
         f"`format` was {was.format}": options.format not in ("auto", was.format),
         f"it was partitioned by {', '.join(was.key_names) or 'nothing'}": layout.keys != old.keys,
-        f"the manifest changes {_some(columns)}": bool(columns),
+        f"the manifest changes {a_few(columns)}": bool(columns),
         "`buckets` changed": (layout.bucket_by, layout.bucket_count) != (was.bucket_by, was.bucket_count),
         f"`table_type` was {was.table_type}": layout.table_type != was.table_type,
         f"`mode` was {old.mode}": options.mode != old.mode and (options.mode != "append" or old.mode == "merge"),
         f"its files are under {old.root}": plan.root != old.root,
         f"this Hive now misreads {misread[0] if misread else 'them'} in its files": bool(misread)
-        or bool(profile and not reading and not old.encoding.endswith("by-hive")),
+        or bool(profile and not reading and not old.written_by_hive),
     }
     return next((why for why, holds in changes.items() if holds), "")
 
@@ -215,7 +215,7 @@ def _drift_needs_reload(plan: TablePlan, old: Load, profile: HiveProfile | None)
     columns = plan.layout.columns
     moved = moved_paths(columns)
     if widened := [path for path, (_, kind) in moved.items() if old.moved.get(path, ("", kind))[1] != kind]:
-        return f"the type of {_some(widened)} changed"
+        return f"the type of {a_few(widened)} changed"
     added = [path for path, (name, _) in moved.items() if name and path not in old.moved]
     reading = profile.reading(old.encoding) if profile else None
     # A table whose files Hive owns can only gain whole columns, at its end.
@@ -223,7 +223,7 @@ def _drift_needs_reload(plan: TablePlan, old: Load, profile: HiveProfile | None)
     # Hive 4 matches ORC columns by position, and would take a new one for the string key at the end of the old files.
     in_place &= old.definition.format != "orc" or all(key.rule != "column" or key.type != "string" for key in old.keys)
     if added and not (in_place and (reading is None or reading.misread.isdisjoint(added_hazards(columns, added)))):
-        return f"this Hive would not read {_some(added)} as NULL in the older files"
+        return f"this Hive would not read {a_few(added)} as NULL in the older files"
     if old.partitioning != plan.table.partitioning and plan.job.options.mode == "overwrite":
         return "its partitioning in BigQuery changed"
     return ""
@@ -259,7 +259,7 @@ def _notes(plan: TablePlan) -> list[str]:
     if plan.foreign:
         notes.append(f"The existing table is renamed to {plan.job.target.working('before')} and keeps its files.")
     if plan.kept:
-        notes.append(f"Kept although gone from BigQuery: {_some(sorted(plan.kept))}.")
+        notes.append(f"Kept although gone from BigQuery: {a_few(sorted(plan.kept))}.")
     if plan.action != "none":
         for key in plan.layout.keys:
             if key.rule == "column" and key.type == "string":
@@ -276,7 +276,3 @@ def renames(plan: TablePlan) -> dict[str, str]:
 
 def kept_as_text(plan: TablePlan) -> dict[str, str]:
     return {path: drift.type_name(c.source) for path, c in walk_columns(plan.layout.columns) if c.as_text}
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -1,7 +1,8 @@
-"""Sizes, durations and times as people read them."""
+"""Sizes, durations, times and lists as people read them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 
@@ -21,6 +22,10 @@ def duration_text(seconds: float) -> str:
 
 def time_text(milliseconds: float) -> str:
     return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def a_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -44,7 +44,7 @@ class Migration:
         except Exception:
             self.publisher.tidy_up()
             raise
-        if load.encoding.endswith("by-hive"):
+        if load.written_by_hive:
             self.publisher.tidy_up()
         return load
 

@@ -78,6 +78,7 @@ def run_tables(session: Session, manifest: Manifest, options: RunOptions) -> lis
         if outcome.status == "unchanged":
             add_last_trouble(outcome, session.state.history(outcome.target))
     session.progress.planned([outcome for outcome, _ in work])
+    session.systems.run_bytes = sum(planned.plan.bytes for _, planned in work)
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)
     session.for_each(work, lambda outcome, planned: _migrate(session, outcome, planned, options), "run")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from bq2hive.core import loads
 from bq2hive.core.choice import Choice, choose
 from bq2hive.core.encodings import Encoding
-from bq2hive.core.errors import Refused
+from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.ledger import load_folder, new_id
 from bq2hive.core.outcome import Outcome
 from bq2hive.core.records import StagedFile, TablePlan, Written
@@ -23,7 +23,7 @@ from bq2hive.steps.datafiles import DataFile
 from bq2hive.steps.extract import Extraction, map_all
 from bq2hive.steps.filesink import FileSpec
 from bq2hive.steps.textsink import TextSpec
-from bq2hive.steps.transfer import Berth, best_effort
+from bq2hive.steps.transfer import Berth
 from bq2hive.steps.write import WriteSpec
 
 log = logging.getLogger(__name__)
@@ -75,13 +75,15 @@ class Staging:
             if self._checkpoints.abandoned:
                 session.waves.sweep(self._checkpoints.abandoned, "")
         with session.waves.join(self.load_id if self.large else None) as berth:
+            if self._checkpoints:
+                self._checkpoints.on_files = berth.send_ahead
             try:
                 yield berth
             except Exception as error:
                 if isinstance(error, Refused) or not self.large or getattr(error, "reason", "") == "checksum_mismatch":
                     forget_load(session.state, target)
                     session.waves.discard(berth.wave, self._staged or [])
-                    with best_effort():
+                    with suppress(Failed):  # `cleanup` finds what is left
                         session.waves.sweep(berth.wave, f"{load_folder(target, self.load_id)}/")
                 raise
         forget_load(session.state, target)

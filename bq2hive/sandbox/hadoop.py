@@ -86,7 +86,7 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
         {
             "mapreduce.framework.name": "local",
             "mapreduce.jobtracker.staging.root.dir": conf / "staging",
-            "mapreduce.local.map.tasks.maximum": 4,
+            "mapreduce.local.map.tasks.maximum": 20,
             "mapreduce.client.completion.pollinterval": 50,
             "mapreduce.client.progressmonitor.pollinterval": 50,
         },
@@ -94,6 +94,8 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
     for name in ("hdfs", "datanode", "static"):
         (conf / "webapps" / name).mkdir(parents=True, exist_ok=True)
     jars = toolchain.jars("hadoop", toolchain.HADOOP_JARS)
+    splitter = Path(__file__).with_name("SplitAsOnYarn.java")
+    toolchain.call([toolchain.java8() / "javac", "-proc:none", "-cp", f"{jars}/*", "-d", conf, splitter])
     java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR))])
     name_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
     data_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
@@ -118,12 +120,12 @@ def _install_commands(root: Path, class_path: list[str]) -> list[str]:
     script = f"""#!/bin/sh
 case "$1" in
   fs|dfs) main=org.apache.hadoop.fs.FsShell ;;
-  distcp) main=org.apache.hadoop.tools.DistCp ;;
+  distcp) main="org.apache.hadoop.tools.DistCp -Ddistcp.uniformsize.strategy.impl=SplitAsOnYarn" ;;
   dfsadmin) main=org.apache.hadoop.hdfs.tools.DFSAdmin ;;
   *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin" >&2; exit 1 ;;
 esac
 shift
-exec {shlex.join([*java, f"-XX:SharedArchiveFile={archive}", "-Xlog:disable"])} -Xmx1g "$main" "$@"
+exec {shlex.join([*java, f"-XX:SharedArchiveFile={archive}", "-Xlog:disable"])} -Xmx1g $main "$@"
 """
     for name in ("hadoop", "hdfs"):
         (root / "bin" / name).write_text(script)

@@ -14,6 +14,11 @@ from bq2hive.sandbox import toolchain
 from bq2hive.sandbox.hadoop import QUICK_JVM, spark_home, write_configuration
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
 
+# Hive's own defaults. With ACID on, Derby compiles a class for each lock, and every statement takes twice as long.
+WITHOUT_ACID = {
+    "hive.support.concurrency": "false",
+    "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DummyTxnManager",
+}
 _LOG4J2 = """rootLogger.level=warn
 rootLogger.appenderRef.console.ref=console
 appender.console.type=Console

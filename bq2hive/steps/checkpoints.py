@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-
-from pydantic import TypeAdapter
 
 from bq2hive.core.digest import Digest
 from bq2hive.core.hazards import Hazard
+from bq2hive.core.json_records import from_json, to_json
 from bq2hive.core.ledger import new_id
 from bq2hive.core.names import Target, short_hash
 from bq2hive.core.partitions import Values
@@ -56,10 +55,11 @@ class Checkpoints:
             self.load_id = new_id()
             state.remember(f"{self._prefix}load", f"{self.load_id} {signature}")
         self._staged = store.sizes(f"{self.load_id}/") if known == signature else {}
+        self.on_files: Callable[[list[StagedFile]], None] = lambda files: None
 
     def piece(self, name: str) -> Written | None:
         text = self._state.recall(self._prefix + name)
-        piece = _adapter(_Piece).validate_json(text) if text else None
+        piece = from_json(_Piece, text) if text else None
         if piece is None or any(self._staged.get(f"{self.load_id}/{f.path}") != f.bytes for f in piece.files):
             return None
         findings = {hazard: dict.fromkeys(paths, "") for hazard, paths in piece.findings}
@@ -68,18 +68,15 @@ class Checkpoints:
     def save_piece(self, name: str, written: Written) -> None:
         findings = [(hazard, list(paths)) for hazard, paths in written.findings.items()]
         piece = replace(_Piece(**vars(written)), findings=findings, digests=list(written.digests.items()))
-        self._staged |= {f"{self.load_id}/{file.path}": file.bytes for file in written.files}
-        self._state.remember(self._prefix + name, _adapter(_Piece).dump_json(piece).decode())
+        fresh = [file for file in written.files if f"{self.load_id}/{file.path}" not in self._staged]
+        self._staged |= {f"{self.load_id}/{file.path}": file.bytes for file in fresh}
+        self._state.remember(self._prefix + name, to_json(piece).decode())
+        self.on_files(fresh)
 
     def session(self, identity: str) -> ReadSession | None:
         text = self._state.recall(f"{self._prefix}session/{identity}")
-        return _adapter(ReadSession).validate_json(text) if text else None
+        return from_json(ReadSession, text) if text else None
 
     def save_session(self, identity: str, session: ReadSession | None) -> None:
-        text = _adapter(ReadSession).dump_json(session).decode() if session else ""
+        text = to_json(session).decode() if session else ""
         self._state.remember(f"{self._prefix}session/{identity}", text)
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter:
-    return TypeAdapter(kind)

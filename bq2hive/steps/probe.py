@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -23,7 +23,7 @@ from bq2hive.core.readback import canonical, leaves
 from bq2hive.core.types import Column
 from bq2hive.steps.datafiles import DataFile
 from bq2hive.steps.textsink import TextSink, TextSpec
-from bq2hive.steps.transfer import Waves, best_effort
+from bq2hive.steps.transfer import Waves
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.hive import Mode
 
@@ -87,7 +87,7 @@ class Probe:
                 hive.execute(statement)
             return self._rewritten(f"({select}) typed", trials, frozenset())
         finally:
-            with best_effort():
+            with suppress(Failed):
                 hive.execute(hiveql.drop_table(spec.fields_table))
                 hive.execute(hiveql.drop_table(spec.table))
 
@@ -196,7 +196,7 @@ class Probe:
         try:
             yield name
         finally:
-            with best_effort():
+            with suppress(Failed):
                 self.systems.hive.execute(hiveql.drop_table(name))
 
     def _new_name(self) -> Target:

@@ -6,13 +6,12 @@ import logging
 import threading
 import zoneinfo
 from collections.abc import Callable
-from functools import cache
-
-from pydantic import TypeAdapter
+from concurrent.futures import ThreadPoolExecutor
 
 from bq2hive.core.choice import ProfileOf
 from bq2hive.core.encodings import ENCODINGS, HiveProfile, Reading, for_any_hive
 from bq2hive.core.errors import Bq2HiveError
+from bq2hive.core.json_records import from_json, to_json
 from bq2hive.core.names import Target, short_hash
 from bq2hive.steps.probe import Probe
 from bq2hive.steps.transfer import Waves
@@ -55,15 +54,17 @@ class Profiles:
     def server(self) -> tuple[str, str | None, str]:
         """Hive's version, its zone, and a fingerprint of everything that affects reading."""
         hive = self._systems.hive
-        version = str(hive.query("SELECT version()")[0][0])
-        zone = self._systems.site.hive.timezone or hive.setting("system:user.timezone")
-        settings = [hive.setting(name) for name in _READER_SETTINGS]
+        with ThreadPoolExecutor(4) as pool:
+            asked = pool.map(hive.setting, ("system:user.timezone", *_READER_SETTINGS))
+            version = str(hive.query("SELECT version()")[0][0])
+            zone, *settings = asked
+        zone = self._systems.site.hive.timezone or zone
         return version.split()[0], _known_zone(zone), short_hash(repr((_PROBE_VERSION, version, zone, settings)), 16)
 
     def known(self, kind: str = "ours") -> HiveProfile | None:
         if kind not in self._found:
             text = self._state.recall(f"profile/{kind}/{self.server[2]}")
-            self._found.setdefault(kind, _adapter().validate_json(text) if text else None)
+            self._found.setdefault(kind, from_json(HiveProfile, text) if text else None)
         found = self._found[kind]
         if isinstance(found, Bq2HiveError):
             raise found
@@ -97,7 +98,7 @@ class Profiles:
             profile = for_any_hive(profile) if self._systems.site.hive.executor == "spark" else profile
             self._found[kind] = profile
             if profile.readings:
-                self._state.remember(f"profile/{kind}/{fingerprint}", _adapter().dump_json(profile).decode())
+                self._state.remember(f"profile/{kind}/{fingerprint}", to_json(profile).decode())
             return profile
 
 
@@ -110,8 +111,3 @@ def _known_zone(name: str | None) -> str | None:
         return zoneinfo.ZoneInfo(name or "").key
     except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
         return "UTC" if name and name.startswith("GMT") else None  # a fixed offset skips no times either
-
-
-@cache
-def _adapter() -> TypeAdapter[HiveProfile]:
-    return TypeAdapter(HiveProfile)

@@ -17,9 +17,10 @@ from bq2hive.steps.filesink import CHUNK_BYTES
 from bq2hive.steps.spark_tasks import ExecutorSite, Task
 from bq2hive.systems import spark
 from bq2hive.systems.connections import Connections
+from bq2hive.systems.spark import CodeGeneration
 
 _EXECUTORS_NEED = ("pyarrow", "numpy", "pydantic", "ruamel.yaml", "tenacity", "duckdb", "google.cloud.storage")
-_TASK_BYTES = 1 << 30
+_SMALL_BYTES, _TASK_BYTES = 2 << 20, 1 << 30
 
 
 class SparkEngine:
@@ -49,8 +50,10 @@ class SparkEngine:
         pass
 
     def _by_connector(self, source: Source, task: Task) -> list[bytes]:
+        code = CodeGeneration.FOR_STRUCTS if any(field.fields for field in source.fields) else CodeGeneration.FULL
+        code = CodeGeneration.NONE if source.bytes < _SMALL_BYTES else code
         frame = self._systems.spark.table(
-            source.table, source.columns, source.condition, source.snapshot_ms, self._tasks(source, task)
+            source.table, source.columns, source.condition, source.snapshot_ms, self._tasks(source, task), code
         )
         return [row[0] for row in frame.mapInArrow(task.write_connector_batches, "report binary").collect()]
 

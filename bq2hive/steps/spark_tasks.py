@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from zipimport import zipimporter
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -89,9 +91,18 @@ class Task:
             raise  # Spark repeats the task
         except (Bq2HiveError, BeyondTheConnector) as error:
             return pickle.dumps(error)
+        finally:
+            _forget_zip_importers()
 
     def _as_bigquery_sends(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch(list(map(_restored, batch.columns, self.fields)), [field.name for field in self.fields])
+
+
+def _forget_zip_importers() -> None:
+    """Before each task Spark has every cached importer read its archive again, which outlasts a small table."""
+    for path, finder in list(sys.path_importer_cache.items()):
+        if isinstance(finder, zipimporter):
+            del sys.path_importer_cache[path]
 
 
 def _restored(values: pa.Array, source: Field) -> pa.Array:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from posixpath import basename, dirname
@@ -35,6 +35,7 @@ class _Wave:
     files: list[StagedFile] = field(default_factory=list)
     has_leader: bool = False
     damaged: Future[set[str]] = field(default_factory=Future)
+    sent_ahead: set[str] = field(default_factory=set)
 
 
 class Berth:
@@ -43,10 +44,22 @@ class Berth:
     def __init__(self, waves: Waves, wave: _Wave) -> None:
         self._waves, self._wave, self.wave = waves, wave, wave.id
         self.delivered = False
+        self._lock, self._waiting, self._waiting_since = threading.Lock(), list[StagedFile](), 0.0
+        self._ahead: Future[None] | None = None
+
+    def send_ahead(self, files: Sequence[StagedFile]) -> None:
+        """Takes a large table's finished files, so that the link is busy while the rest of the table is read."""
+        with self._lock:
+            self._waiting_since = self._waiting_since if self._waiting else time.monotonic()
+            self._waiting += files
+            due = time.monotonic() - self._waiting_since >= _LINGER_SECONDS
+            if due and self._waiting and (self._ahead is None or self._ahead.done()):
+                self._ahead, self._waiting = self._waves.send_ahead(self._wave, self._waiting), []
 
     def deliver(self, files: Sequence[StagedFile]) -> None:
         """Returns once every file is whole in the warehouse."""
         self.delivered = True
+        wait(filter(None, [self._ahead]))
         damaged = self._waves.deliver(self._wave, files)
         if bad := [file.path for file in files if file.path in damaged]:
             cause = f"{counted(len(bad), 'file')} did not arrive whole, such as {bad[0]}."
@@ -60,7 +73,7 @@ class Waves:
         self._open: _Wave | None = None
         alone = self._site.bandwidth or self._site.transfer != "distcp"
         self._copying = threading.Semaphore(1 if alone else 2)
-        self._background = ThreadPoolExecutor(8, "tidy")
+        self._background, self._ahead = ThreadPoolExecutor(8, "tidy"), ThreadPoolExecutor(2, "ahead")
         self._ready = self._background.submit(retried, self._site.tuning, lambda: systems.cluster.prepare())
         self._offers_checksums = not str(self._site.warehouse).startswith("file:")
         self._leftovers: list[str] = []
@@ -97,6 +110,16 @@ class Waves:
                 wave.damaged.set_exception(error)
         return wave.damaged.result() if files else set()
 
+    def send_ahead(self, wave: _Wave, files: Sequence[StagedFile]) -> Future[None]:
+        """What fails here is copied with the rest, and everything is checked then."""
+
+        def copy() -> None:
+            with self._copying:
+                self._copy(wave.id, files)
+            wave.sent_ahead.update(file.path for file in files)
+
+        return self._ahead.submit(copy)
+
     def sweep(self, wave: str, folder: str, keep: Collection[str] = ()) -> None:
         """Removes what is staged under a folder and not wanted: files of failed, repeated or converted writes."""
         store = self._systems.store
@@ -113,7 +136,8 @@ class Waves:
         self._leftovers.append(uri)
 
     def close(self) -> None:
-        with best_effort():
+        self._ahead.shutdown(cancel_futures=True)
+        with suppress(Failed):  # `cleanup` finds what is left
             self._systems.cluster.remove(self._leftovers)
         self._background.shutdown()
 
@@ -136,9 +160,10 @@ class Waves:
 
     def _ship(self, wave: _Wave) -> set[str]:
         wanted = wave.files
-        log.info("Copying %s, %s", counted(len(wanted), "file"), size_text(sum(file.bytes for file in wanted)))
         for _ in range(_COPIES):
-            self._copy(wave.id, wanted)
+            if unsent := [file for file in wanted if file.path not in wave.sent_ahead]:
+                self._copy(wave.id, unsent)
+            wave.sent_ahead.clear()
             damaged, strays = retried(self._site.tuning, lambda: self._check(wave.files, wanted))  # noqa: B023
             if unwanted := [*strays, *(self._uri(file.path) for file in damaged)]:
                 retried(self._site.tuning, lambda: self._systems.cluster.remove(unwanted))
@@ -149,6 +174,7 @@ class Waves:
 
     def _copy(self, wave: str, files: Sequence[StagedFile]) -> None:
         cluster, store, tuning = self._systems.cluster, self._systems.store, self._site.tuning
+        log.info("Copying %s, %s", counted(len(files), "file"), size_text(sum(file.bytes for file in files)))
         if self._site.transfer == "distcp":
             retried(
                 tuning, lambda: cluster.distcp(wave, f"{store.uri}/{wave}", len(files), sum(f.bytes for f in files))
@@ -206,10 +232,3 @@ def batches_by_size(files: Sequence[StagedFile], limit: int) -> Iterator[dict[st
         batch[file.path] = file.bytes
         size += file.bytes
     yield batch
-
-
-@contextmanager
-def best_effort() -> Iterator[None]:
-    """For tidying up, whose failure must not hide the result. `cleanup` finds what is left."""
-    with suppress(Failed):
-        yield

@@ -12,7 +12,7 @@ from bq2hive.core.names import Target
 from bq2hive.core.outcome import Status
 from bq2hive.core.partitions import Values, describe
 from bq2hive.core.records import TablePlan
-from bq2hive.core.sizes import counted
+from bq2hive.core.sizes import a_few, counted
 from bq2hive.core.types import Column
 from bq2hive.core.units import unit_of
 from bq2hive.steps import check
@@ -37,7 +37,7 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     # BigQuery no longer has the kept rows, so all that can be compared is their count with the ledger's.
     kept = {p.values: p.rows for p in load.partitions if p.unit in plan.kept or (plan.kept and not plan.layout.aligned)}
     if short := [values for values, rows in kept.items() if found.get(values, Digest()).rows != rows]:
-        where = f" in {_listed(keys, short)}" if keys else ""
+        where = f" in {a_few([describe(keys, values) for values in short])}" if keys else ""
         remedy = "If only its entry is gone, `recover-partitions` restores it; BigQuery has no other copy."
         return Verdict("differs", f"Hive does not have the number of kept rows that was loaded{where}. {remedy}")
     if plan.kept and not plan.layout.aligned:
@@ -56,7 +56,7 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
 
     damaged = [values for values in differing if not source_changed(values)]
     if not damaged:
-        where = f" in {_listed(keys, differing)}" if keys else ""
+        where = f" in {a_few([describe(keys, values) for values in differing])}" if keys else ""
         if load.has_history and not moved_on:
             cause = f"Hive has other rows than BigQuery{where}, and no fewer."
             return Verdict(
@@ -104,8 +104,3 @@ def _differing_columns(
             pairs = zip(batch, digests, strict=True)
             differing[values] += [c.source.name for c, digest in pairs if source.get((*values, c.name)) != digest]
     return differing
-
-
-def _listed(keys: Sequence[str], partitions: Sequence[Values]) -> str:
-    more = f" and {len(partitions) - 3:,} more" if len(partitions) > 3 else ""
-    return ", ".join(describe(keys, values) for values in partitions[:3]) + more

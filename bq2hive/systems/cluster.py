@@ -24,7 +24,7 @@ _QUICK_CLOSE = {
 }
 _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
 _MEGABYTE = 1 << 20
-_PATHS_PER_CHECKER = 2000
+_FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _LASTING_TROUBLE = (
@@ -74,7 +74,8 @@ class Cluster:
 
     def distcp_command(self, source: str, files: int, size: int, fast: bool = True) -> str:
         settings = self._site.distcp
-        maps = max(1, min(settings.maps, files, max(size // (128 * _MEGABYTE), math.ceil(files / 50))))
+        # A map spends six round trips to the bucket on a small table's file and folders, one after the other.
+        maps = max(1, min(settings.maps, files, max(size // (128 * _MEGABYTE), math.ceil(files / _FILES_PER_MAP))))
         per_map = 10_000.0
         if bandwidth := self._site.bandwidth:
             maps = max(1, min(maps, bandwidth // _MEGABYTE))
@@ -84,7 +85,7 @@ class Cluster:
         options = self._defines({key: value for key, value in named.items() if value} | as_text(settings.settings))
         # The sums are compared afterwards, by a check that does not take a missing sum for a match.
         options += ["-update", "-skipcrccheck", "-m", str(maps), "-bandwidth", f"{per_map:g}"]
-        options += ["-direct", "-numListstatusThreads", "20"] if fast else []
+        options += ["-direct", "-numListstatusThreads", "40"] if fast else []
         return shlex.join(["hadoop", "distcp", *options, source, str(self._site.warehouse)])
 
     def distcp(self, wave: str, source: str, files: int, size: int) -> None:

@@ -51,6 +51,7 @@ class once(Generic[Value]):
 class Connections:
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.run_bytes: int | None = None  # how much the run will read, once that is known
 
     @once
     def login(self) -> Credentials:
@@ -105,7 +106,7 @@ class Connections:
     def spark(self) -> SparkApplication:
         from bq2hive.systems.spark import SparkApplication
 
-        return SparkApplication(self.site)
+        return SparkApplication(self.site, self.run_bytes)
 
     @once
     def hive(self) -> Hive:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 1 << 18
 _TELLING = re.compile(r"(?i)exception|error|denied|not found|no such|no space|quota|failed|illegal|invalid|cannot")
+_CHATTER = re.compile(r"^\s*at |^INFO: periodic connector metrics| WARN (\w+\.)?MetricsConfig")
 _ERROR_LINES_KEPT = 200
 
 
@@ -118,7 +119,7 @@ def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:
         *lines, rest = (rest[-1000:] + (block or b"\n")).split(b"\n")
         for line in (line[-1000:].decode(errors="replace") for line in lines if line.strip()):
             last.append(line)
-            if _TELLING.search(line) and not line.lstrip().startswith("at "):
+            if _TELLING.search(line) and not _CHATTER.search(line):
                 telling.append(line)
         if not block:
             return tuple(telling or last)

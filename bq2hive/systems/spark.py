@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,25 @@ _SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.datetime.java8API.enabled": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "20000",
+    "spark.sql.ui.explainMode": "simple",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "OFF",
     "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|credentials",
     # Otherwise a table that Spark has only read would gain properties in Spark's own format.
     "spark.sql.hive.caseSensitiveInferenceMode": "NEVER_INFER",
 }
+# On a run this small, the JVM's optimising compiler takes more time than it gives back.
+_BRIEF_RUN_BYTES = 512 << 20
+
+
+class CodeGeneration(Enum):
+    """How much code Spark compiles for a read, as the settings of a session."""
+
+    FULL = ()
+    # Whole-stage code closes each batch, after which the connector cannot load a struct from the next.
+    FOR_STRUCTS = (("spark.sql.codegen.wholeStage", "false"),)
+    # Compiling for a small table takes longer than reading it.
+    NONE = (*FOR_STRUCTS, ("spark.sql.codegen.factoryMode", "NO_CODEGEN"), ("spark.sql.adaptive.enabled", "false"))
 
 
 class BeyondTheConnector(Exception):
@@ -47,7 +61,7 @@ def connector_coordinates(spark_version: str) -> str:
 
 
 class SparkApplication:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, run_bytes: int | None = None) -> None:
         try:
             import pyspark
         except ImportError:
@@ -70,6 +84,8 @@ class SparkApplication:
             if master.startswith("local"):
                 os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
                 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+                if run_bytes is not None and run_bytes < _BRIEF_RUN_BYTES:
+                    settings["spark.driver.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
         log.info("Starting Spark %s", pyspark.__version__)
         builder = pyspark.sql.SparkSession.builder.config(map=dict(settings | as_text(site.spark.settings)))
         try:
@@ -79,9 +95,10 @@ class SparkApplication:
             raise Failed(
                 cause, "Check Java, `spark.master`, and that the connector can be fetched.", "spark_failed"
             ) from None
-        # Spark's generated code closes each batch, after which the connector cannot load a struct from the next.
-        self._without_code_generation = self.session.newSession()
-        self._without_code_generation.conf.set("spark.sql.codegen.wholeStage", "false")
+        self._readers = {kind: self.session.newSession() for kind in CodeGeneration}
+        for kind, reader in self._readers.items():
+            for name, value in kind.value:
+                reader.conf.set(name, value)
 
     def ship_package(self) -> None:
         """So that executors run the very code that the driver does."""
@@ -92,7 +109,13 @@ class SparkApplication:
         self.session.sparkContext.addPyFile(str(archive))
 
     def table(
-        self, name: TableName, columns: Sequence[str], condition: str, snapshot_ms: int | None, streams: int
+        self,
+        name: TableName,
+        columns: Sequence[str],
+        condition: str,
+        snapshot_ms: int | None,
+        streams: int,
+        code: CodeGeneration,
     ) -> Any:
         site = self._site
         options = {
@@ -114,12 +137,11 @@ class SparkApplication:
             "proxyAddress": site.google.proxy,
         }
         given = {key: str(value) for key, value in (options | self._credential_options()).items() if value}
-        frame = self.session.read.format("bigquery").options(**given).load()
-        if any("struct<" in kind for _, kind in frame.dtypes):
-            frame = self._without_code_generation.read.format("bigquery").options(**given).load()
+        frame = self._readers[code].read.format("bigquery").options(**given).load()
         if PARTITION_TIME in columns and PARTITION_TIME not in frame.columns:
             raise BeyondTheConnector  # some versions add this column, but 0.42.1 has no way to read it
-        return frame.selectExpr(*(f"`{column}`" for column in columns)) if columns else frame
+        whole = not columns or list(columns) == frame.columns
+        return frame if whole else frame.selectExpr(*(f"`{column}`" for column in columns))
 
     def run(self, sql: str, fetch: bool, long: bool) -> Rows:
         """As a Hive session. Spark's sessions share one set of settings, and need none of Hive's."""
@@ -153,14 +175,12 @@ class SparkApplication:
     def _credential_options(self) -> dict[str, str]:
         """As options of the read, which Spark hides, and never as settings or arguments, which it shows."""
         google = self._site.google
+        options = {"gcpImpersonationServiceAccount": google.impersonate or ""}
         if google.access_token_file:
-            return {"gcpAccessToken": google.access_token_file.read_text().strip()}
-        key = (
-            {"credentials": base64.b64encode(google.credentials_file.read_bytes()).decode()}
-            if google.credentials_file
-            else {}
-        )
-        return key | ({"gcpImpersonationServiceAccount": google.impersonate} if google.impersonate else {})
+            options["gcpAccessToken"] = google.access_token_file.read_text().strip()
+        elif google.credentials_file:
+            options["credentials"] = base64.b64encode(google.credentials_file.read_bytes()).decode()
+        return options
 
 
 @contextmanager

@@ -20,7 +20,8 @@ from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.site import Site
 from bq2hive.systems import google
 
-_CHUNK = 8 << 20
+# A file up to the first size goes in one request. A larger one goes in chunks, each of which costs a round trip.
+_ONE_REQUEST, _CHUNK = 8 << 20, 32 << 20
 _PERMISSION = "roles/storage.objectAdmin on the bucket"
 
 
@@ -29,7 +30,7 @@ class Upload(io.RawIOBase):
 
     def __init__(self, send: Callable[[bytes], None], finish: Callable[[bytes, str], None]) -> None:
         self._send, self._finish = send, finish
-        self._pending = bytearray()
+        self._pending: list[bytes] = []
         self._crc32c, self._sha256 = google_crc32c.Checksum(), hashlib.sha256()
         self._holding = False
         self.size = 0
@@ -41,9 +42,9 @@ class Upload(io.RawIOBase):
         return self.size
 
     def write(self, data: Any) -> int:
-        self._pending += data
+        self._pending.append(bytes(data))
         self.size += len(data)
-        if len(self._pending) >= _CHUNK and not self._holding:
+        if self.size >= _ONE_REQUEST and not self._holding:
             self._send(self._take())
         return len(data)
 
@@ -58,7 +59,7 @@ class Upload(io.RawIOBase):
         return tail, crc32c, self._sha256.hexdigest()
 
     def _take(self) -> bytes:
-        data, self._pending = bytes(self._pending), bytearray()
+        data, self._pending = b"".join(self._pending), []
         self._crc32c.update(data)
         self._sha256.update(data)
         return data
@@ -113,7 +114,7 @@ class Bucket:
         return Upload(send, finish)
 
     def open(self, path: str) -> IO[bytes]:
-        file = tempfile.SpooledTemporaryFile(4 * _CHUNK)  # noqa: SIM115
+        file = tempfile.SpooledTemporaryFile(_CHUNK)  # noqa: SIM115
         with self._errors("Reading", path):
             self._bucket.blob(self._prefix + path).download_to_file(file, retry=self._retry)
         file.seek(0)

@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import contest, workloads
+from benchmarks import contest, links, workloads
 from benchmarks.features import FEATURES
 from benchmarks.timing import bq2hive, fresh_database
 from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
 from bq2hive.sandbox import lifecycle
+from bq2hive.sandbox.hiveserver import WITHOUT_ACID
 from bq2hive.systems.connections import Connections
 
 CONTESTS = ("many", "large", "nested", "partitioned")
@@ -25,6 +26,8 @@ CONTESTS = ("many", "large", "nested", "partitioned")
 
 def measure(root: Path, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     systems = Connections(load_yaml(root / "site.yaml", Site))
+    if arguments.latency is not None or arguments.bandwidth:
+        links.slow_down(root, (arguments.latency or 0) / 1000, arguments.bandwidth and arguments.bandwidth * 10**6)
     # The probe runs once for each site, so it is timed apart.
     workloads.table(root, "warm.t", workloads.FLAT, 10)
     first, _ = bq2hive(root, "run", {"source": "warm.t", "database": fresh_database()})
@@ -47,10 +50,16 @@ def main() -> None:
     parser.add_argument("--contender", action="append", choices=contest.CONTENDERS, help="floor must follow bq2hive")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows, or for `many` the tables")
+    parser.add_argument(
+        "--latency", type=int, metavar="MS", help="added to each round trip; also counts each link's bytes"
+    )
+    parser.add_argument("--bandwidth", type=int, metavar="MB", help="a second, from the bucket to the cluster")
+    parser.add_argument("--hive", choices=["2.3", "3.1", "4.0"], default="3.1")
+    parser.add_argument("--acid", action="store_true", help="leave Hive 3.1's transaction manager on")
     parser.add_argument("--json", action="store_true")
     arguments, rounds = parser.parse_args(), defaultdict(list)
     with tempfile.TemporaryDirectory(prefix="bq2hive-bench-") as name:
-        lifecycle.up(Path(name), "3.1")
+        lifecycle.up(Path(name), arguments.hive, settings={} if arguments.acid else WITHOUT_ACID)
         try:
             for result in measure(Path(name), arguments):
                 print(json.dumps(result), file=sys.stderr, flush=True)
@@ -59,7 +68,7 @@ def main() -> None:
             lifecycle.down(Path(name))
     medians = [
         {
-            key: value if isinstance(value, str) else round(statistics.median(r[key] for r in same), 2)
+            key: value if isinstance(value, str) else round(statistics.median(r.get(key, 0) for r in same), 2)
             for key, value in same[0].items()
         }
         for same in rounds.values()

@@ -15,7 +15,8 @@ from bq2hive.core.schema import TableName
 from bq2hive.sandbox.lifecycle import PROJECT
 from bq2hive.systems.connections import Connections
 
-CONTENDERS = ("bq2hive", "floor", "tuned-spark", "bq2hive-spark", "recipe")
+CONTENDERS = ("bq2hive", "floor", "tuned-spark", "bq2hive-spark", "plain-spark", "recipe")
+_ONLY_ON = {"recipe": ["many"], "plain-spark": ["many", "large"]}
 _RECIPE_TABLES = _TABLES_COUNTED = 5
 
 
@@ -31,7 +32,7 @@ def play(
     root: Path, systems: Connections, workload: str, tables: Sequence[str], contenders: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
     for contender in contenders:
-        if contender == "recipe" and workload != "many":
+        if workload not in _ONLY_ON.get(contender, [workload]):
             continue
         database, names = fresh_database(), tables[:_RECIPE_TABLES] if contender == "recipe" else tables
         done, extracted = (_ours if contender.startswith("bq2hive") else _rival)(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import polars
 
 from benchmarks import workloads
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
@@ -43,6 +47,15 @@ def memory(root: Path, systems: Connections) -> Results:
 def partitions(root: Path, systems: Connections) -> Results:
     for days in (1000, 10_000):
         yield _result(f"{days} partitions", _run(root, "days.t", workloads.FLAT, 200 * days, days)[0])
+
+
+def tables(root: Path, systems: Connections) -> Results:
+    for count in (100, 1000):
+        for number in range(count):
+            workloads.table(root, f"tables{count}.t{number}", workloads.FLAT, 1000)
+        entry = {"source": f"tables{count}.*", "database": fresh_database()}
+        yield _result(f"plan of {count} tables", bq2hive(root, "plan", entry)[0])
+        yield _result(f"{count} tables", bq2hive(root, "run", entry)[0])
 
 
 def resync(root: Path, systems: Connections) -> Results:
@@ -101,9 +114,6 @@ def recover(root: Path, systems: Connections) -> Results:
 
 def wide(root: Path, systems: Connections) -> Results:
     yield _result("--help", timed(root, [sys.executable, "-m", "bq2hive", "--help"]))
-    for number in range(1000):
-        workloads.table(root, f"thousand.t{number}", "id INT64, name STRING", 1)
-    yield _result("plan of 1000 tables", bq2hive(root, "plan", {"source": "thousand.*"})[0])
     yield _result("7825 columns", _run(root, "wide.columns", ", ".join(f"c{n} FLOAT64" for n in range(7825)), 1000)[0])
     yield _result(
         "2M rows of text forms", _run(root, "wide.text", "a BIGNUMERIC, b BIGNUMERIC, t TIME, j JSON", 2_000_000)[0]
@@ -116,6 +126,21 @@ def wide(root: Path, systems: Connections) -> Results:
         yield _result(f"2M rows by {transfer}", bq2hive(root, "run", entry, "--force", "--all", transfer=transfer)[0])
 
 
+def exports(root: Path, systems: Connections) -> Results:
+    numbers = np.random.default_rng(1).integers(0, 10**9, 100_000)
+    rows = polars.DataFrame({"id": numbers, "price": numbers / 100, "name": numbers.astype(str)})
+    for file_format in ("parquet", "avro"):
+        for day in range(1, 21):
+            getattr(rows, f"write_{file_format}")(content := io.BytesIO())
+            upload = systems.store.create(f"{file_format}/202401{day:02}/000.{file_format}")
+            upload.write(content.getvalue())
+            upload.finish()
+        table = f"{fresh_database()}.t"
+        done = timed(root, [sys.executable, "-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", table])
+        require_rows(root, table, 20 * len(rows))
+        yield _result(f"2M rows from {file_format}", done)
+
+
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f for f in (memory, partitions, resync, jdbc, recover, wide)
+    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide)
 }

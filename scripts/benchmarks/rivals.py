@@ -23,26 +23,35 @@ from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
 from bq2hive.sandbox import toolchain
 from bq2hive.systems.connections import Connections
+from bq2hive.systems.spark import CodeGeneration
+
+_TABLES_AT_ONCE = 16
 
 
-def _with_gcs(site: Site, root: Path, **more: str) -> Site:
-    """Spark as bq2hive starts it, with the GCS connector and the writer's quickest settings that Hive can read."""
+def _with_gcs(site: Site, root: Path, tuned: bool) -> Site:
+    """Spark as bq2hive starts it, with the GCS connector and files that Hive can read."""
     hadoop = {p[0].text: p[1].text for p in ElementTree.parse(root / "hadoop/core-site.xml").getroot()}
     settings = {f"spark.hadoop.{key}": value for key, value in hadoop.items() if str(key).startswith("fs.gs")} | {
         "spark.hadoop.fs.gs.operation.move.enable": "false",
-        "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
-        "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
         "spark.sql.parquet.writeLegacyFormat": "true",
-        "spark.sql.maxConcurrentOutputFileWriters": "8",
     }
+    if tuned:
+        settings |= {
+            "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
+            "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+            "spark.sql.maxConcurrentOutputFileWriters": "8",
+        }
     jars = [*site.spark.jars, toolchain.shaded_jar(toolchain.GCS_CONNECTOR)]
-    spark = site.spark.model_copy(update={"jars": jars, "settings": site.spark.settings | settings | more})
+    spark = site.spark.model_copy(update={"jars": jars, "settings": settings | site.spark.settings})
     return site.model_copy(update={"spark": spark})
 
 
-def _write(systems: Connections, dataset: str, name: str, folder: str) -> Any:
+def _write(
+    systems: Connections, dataset: str, name: str, folder: str, code: CodeGeneration = CodeGeneration.FULL
+) -> Any:
     site = systems.site
-    frame = systems.spark.table(TableName(site.bigquery.project, dataset, name), [], "", None, site.tuning.workers)
+    streams = 1 if code is CodeGeneration.NONE else site.tuning.workers
+    frame = systems.spark.table(TableName(site.bigquery.project, dataset, name), [], "", None, streams, code)
     (frame.write.partitionBy("d") if dataset == "partitioned" else frame.write).parquet(folder)
     return frame
 
@@ -54,10 +63,28 @@ def _definition(frame: Any, dataset: str) -> Definition:
 
 
 def tuned_spark(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
-    systems, wave = Connections(_with_gcs(site, root)), f"{site.staging}/{database}"
-    with ThreadPoolExecutor(4 * site.tuning.workers) as pool:
-        frames = list(pool.map(lambda name: _write(systems, dataset, name, f"{wave}/{database}/{name}"), tables))
-        print(time.time())
+    """With everything that made our own Spark engine faster on small tables."""
+    systems = Connections(_with_gcs(site, root, tuned=True))
+    systems.run_bytes = 0 if dataset == "many" else None
+    code = {"many": CodeGeneration.NONE, "nested": CodeGeneration.FOR_STRUCTS}.get(dataset, CodeGeneration.FULL)
+    folder = f"{site.staging}/{database}/{database}"
+    with ThreadPoolExecutor(_TABLES_AT_ONCE) as pool:
+        frames = list(pool.map(lambda name: _write(systems, dataset, name, f"{folder}/{name}", code), tables))
+    _copy_and_create(systems, dataset, database, tables, frames)
+
+
+def plain_spark(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
+    """A loop of df.write.parquet in one session, on Spark's own settings."""
+    systems, folder = Connections(_with_gcs(site, root, tuned=False)), f"{site.staging}/{database}/{database}"
+    _copy_and_create(systems, dataset, database, tables, [_write(systems, dataset, n, f"{folder}/{n}") for n in tables])
+
+
+def _copy_and_create(
+    systems: Connections, dataset: str, database: str, tables: Sequence[str], frames: Sequence[Any]
+) -> None:
+    print(time.time())
+    site, wave = systems.site, f"{systems.site.staging}/{database}"
+    with ThreadPoolExecutor(site.hive.connections) as pool:
         definitions = [_definition(frame, dataset) for frame in frames]
         files = systems.store.sizes(f"{database}/")
         systems.cluster.distcp(database, wave, len(files), sum(files.values()))
@@ -75,7 +102,7 @@ def tuned_spark(site: Site, root: Path, dataset: str, database: str, tables: Seq
 
 
 def recipe(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
-    systems = Connections(_with_gcs(site, root))
+    systems = Connections(_with_gcs(site, root, tuned=False))
     systems.spark  # noqa: B018
     print(time.time())  # the one cost that does not grow with the number of tables
     for name in tables:

@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 from ruamel.yaml import YAML
 
+from benchmarks.links import bytes_by_link
 from bq2hive.sandbox import analyst
 
 
@@ -31,8 +32,10 @@ class Timed:
 def timed(root: Path, command: Sequence[object]) -> Timed:
     def stand_ins_cpu() -> float:
         pids = (int((root / "pids" / name).read_text().split()[0]) for name in ("bigquery", "gcs"))
-        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+        relays = time.process_time() - time.thread_time()
+        return relays + sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
 
+    bytes_by_link.clear()
     cpu_by_process, peak, before, started = {}, 0, stand_ins_cpu(), time.time()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         child = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors, cwd=root)
@@ -46,8 +49,9 @@ def timed(root: Path, command: Sequence[object]) -> Timed:
         seconds = time.time() - started
         output.seek(0), errors.seek(0)
         if child.returncode:
-            raise subprocess.SubprocessError(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-2000:]}")
+            raise subprocess.SubprocessError(f"{command} failed:\n{errors.read()[-800:]}")
         usage = {"cpu_seconds": sum(cpu_by_process.values()), "stand_in_cpu_seconds": stand_ins_cpu() - before}
+        usage |= {f"bytes_{name}": count for name, count in bytes_by_link.items()}
         return Timed(started, seconds, output.read(), usage | {"peak_memory_bytes": peak})
 
 

@@ -11,7 +11,7 @@ FLAT = (
     "id INT64, account INT64, kind STRING, name STRING, note STRING, price FLOAT64, total NUMERIC(18, 2), "
     "ok BOOL, d DATE, ts TIMESTAMP"
 )
-FLAT_ROWS_PER_GB = 9_600_000
+FLAT_ROWS_PER_GB = 12_000_000
 _PARAMS = "ARRAY<STRUCT<key STRING, value STRUCT<string_value STRING, int_value INT64, double_value FLOAT64>>>"
 _GA4 = (
     f"event_date STRING, event_timestamp INT64, event_name STRING, event_params {_PARAMS}, user_pseudo_id STRING, "
