@@ -67,7 +67,7 @@ def sql(folder: Folder, query: str, as_json: given.Json = False) -> None:
     else:
         for row in rows:
             cells = ("NULL" if value is None else str(analyst.as_json(value)) for value in row)
-            print("\t".join(cell.replace("\n", "\\n").replace("\t", "\\t") for cell in cells))
+            print("\t".join(cell.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t") for cell in cells))
 
 
 @app.command()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 Record = TypeVar("Record")
+_adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)
 
 
 def to_json(record: Any, exclude_defaults: bool = False) -> bytes:
@@ -17,8 +19,3 @@ def to_json(record: Any, exclude_defaults: bool = False) -> bytes:
 def from_json(kind: type[Record], text: str | bytes) -> Record:
     record: Record = _adapter(kind).validate_json(text)
     return record
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter:
-    return TypeAdapter(kind)

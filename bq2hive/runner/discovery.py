@@ -59,7 +59,7 @@ def _remarks(members: Sequence[SourceTable], sharded: bool) -> Iterator[str]:
     if sharded:
         yield f"{counted(len(members), 'shard')} from {members[0].name.table[-8:]} to {table.name.table[-8:]}, folded"
     elif by := table.partitioning:
-        column = "ingestion" if by.column == PARTITION_TIME else " ".join(by.column.split())
-        yield f"partitioned by {by.unit} of {column}"
+        column = "ingestion time" if by.column == PARTITION_TIME else " ".join(by.column.split())
+        yield f"partitioned on {column}, by {by.unit}"
     yield from ["SNAPSHOT"] * (table.kind == "SNAPSHOT") + ["has a streaming buffer"] * table.streaming
     yield from ["has policy tags"] * any(field.policy_tags for _, field in walk(table.fields))

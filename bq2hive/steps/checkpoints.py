@@ -63,7 +63,7 @@ class Checkpoints:
         if piece is None or any(self._staged.get(f"{self.load_id}/{f.path}") != f.bytes for f in piece.files):
             return None
         findings = {hazard: dict.fromkeys(paths, "") for hazard, paths in piece.findings}
-        return Written(**vars(piece) | {"findings": findings, "digests": dict(piece.digests)})
+        return replace(Written(**vars(piece)), findings=findings, digests=dict(piece.digests))
 
     def save_piece(self, name: str, written: Written) -> None:
         findings = [(hazard, list(paths)) for hazard, paths in written.findings.items()]

@@ -61,8 +61,11 @@ def tables(root: Path, systems: Connections) -> Results:
 def resync(root: Path, systems: Connections) -> Results:
     workloads.load(root, "many", 1.1)
     entry = {"source": "many.*", "database": fresh_database()}
-    yield _result("220 tables", bq2hive(root, "run", entry)[0])
-    yield _result("unchanged", bq2hive(root, "run", entry)[0])
+    (root / ".bq2hive/state.db").unlink()
+    yield _result("220 tables, with probe", bq2hive(root, "run", entry)[0])
+    done, tables = bq2hive(root, "run", entry)
+    yield _result("unchanged", done, rows_read=sum(table["rows_read"] for table in tables))
+    yield _result("220 tables", bq2hive(root, "run", entry | {"database": fresh_database()})[0])
     workloads.table(root, "many.t7", "c0 INT64", 999)
     yield _result("one rerun", bq2hive(root, "run", entry, "--table", "many.t7", "--force")[0])
     rows = [{"id": number, "d": str(date(2023, 1, 1) + timedelta(number % 365))} for number in range(36_500)]
@@ -136,7 +139,9 @@ def exports(root: Path, systems: Connections) -> Results:
             upload.write(content.getvalue())
             upload.finish()
         table = f"{fresh_database()}.t"
-        done = timed(root, [sys.executable, "-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", table])
+        done = timed(
+            root, [sys.executable, "-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", "--target", table]
+        )
         require_rows(root, table, 20 * len(rows))
         yield _result(f"2M rows from {file_format}", done)
 
