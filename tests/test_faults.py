@@ -123,6 +123,17 @@ def test_a_file_that_is_always_damaged_on_hdfs_is_never_published(published):
     assert published.rows("t") == [(1,)]
 
 
+def test_checkers_that_run_side_by_side_do_not_garble_each_other(rig):
+    slowly = (
+        r"""shift 3; for path; do printf %s "$path"; sleep 0.01; printf '\tCOMPOSITE-CRC32C\t%s\n' "${path#/}"; done"""
+    )
+    systems = Connections(load_yaml(rig.site(**rig.replace_program("hadoop", slowly)), Site))
+    sums = [f"{number:08x}" for number in range(40)]
+    found = systems.cluster.crc32c([f"/{digits}" for digits in sums], files=10_000)
+    systems.close()
+    assert found == {f"/{digits}": digits for digits in sums}
+
+
 def test_a_missing_checksum_fails(published):
     site = published.replace_program("sha256sum", "cat >/dev/null; echo none") | {"tuning": {"attempts": 1}}
     assert published.run(site=site)["t"].reason == "checksum_mismatch"

@@ -24,7 +24,7 @@ from bq2hive.systems.read_api import ReadSession, SessionExpired
 
 Result = TypeVar("Result")
 _SMALL_READS_AT_ONCE = 16
-_MOST_STREAMS = 1000
+_STREAMS_FOR_INSERTS, _MOST_STREAMS = 2, 1000
 _SESSION_MARGIN_SECONDS = 600
 
 
@@ -90,8 +90,9 @@ class ArrowEngine:
         checkpoints = extraction.checkpoints if source.identity and not extraction.spec.keys else None
         if checkpoints:
             return self._read_resumably(source, extraction, checkpoints), "arrow"
-        wanted = min(2 * self._workers, math.ceil(source.bytes / CHUNK_BYTES))
-        session = self._open(source, wanted)
+        # Hive takes INSERTs far more slowly than one stream gives rows, so more streams would only hold more memory.
+        most = _STREAMS_FOR_INSERTS if isinstance(extraction.output, TextSpec) else 2 * self._workers
+        session = self._open(source, min(most, math.ceil(source.bytes / CHUNK_BYTES)))
         return self._write(session, session.streams, extraction), "arrow"
 
     def close(self) -> None:

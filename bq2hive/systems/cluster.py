@@ -200,8 +200,14 @@ class Cluster:
     def _for_paths(self, doing: str, command: str, paths: Sequence[str], processes: int = 1) -> str:
         if not paths:
             return ""
-        spread = f"-P {processes} -n {math.ceil(len(paths) / processes)} " if processes > 1 else ""
-        finished = self._shell.run(f"xargs -0 {spread}{command}", ["\0".join(paths).encode()])
+        script = f"xargs -0 {command}"
+        if processes > 1:
+            # Hadoop prints a line in pieces, so processes that shared one output would garble each other's.
+            each = shlex.quote(f'exec {command} "$@" >>"$0/$$"')
+            script = "out=$(mktemp -d) || exit; trap 'rm -rf \"$out\"' EXIT\n"
+            script += f'xargs -0 -P {processes} -n {math.ceil(len(paths) / processes)} sh -c {each} "$out"\n'
+            script += 'status=$?; cat "$out"/*; exit $status'
+        finished = self._shell.run(script, ["\0".join(paths).encode()])
         # xargs exits with 123 when a path is absent, which the caller sees from the output.
         absent = finished.status == 123 and all("No such file" in line or " WARN " in line for line in finished.errors)
         if not absent:

@@ -45,8 +45,16 @@ def memory(root: Path, systems: Connections) -> Results:
 
 
 def partitions(root: Path, systems: Connections) -> Results:
+    """By sftp: distcp lists every folder, and fake-gcs-server goes through the whole bucket for each listing."""
     for days in (1000, 10_000):
-        yield _result(f"{days} partitions", _run(root, "days.t", workloads.FLAT, 200 * days, days)[0])
+        workloads.table(root, "days.t", workloads.FLAT, 200 * days, days)
+        done, (table,) = bq2hive(root, "run", {"source": "days.t", "database": fresh_database()}, transfer="sftp")
+        assert len(analyst.query(root, f"SHOW PARTITIONS {table['target']}")) == days
+        yield _result(
+            f"{days} partitions",
+            done,
+            **{f"{name}_seconds": end - start for name, (start, end) in table["stages"].items()},
+        )
 
 
 def tables(root: Path, systems: Connections) -> Results:
@@ -80,7 +88,7 @@ def resync(root: Path, systems: Connections) -> Results:
 
 def jdbc(root: Path, systems: Connections) -> Results:
     _run(root, "jdbc.warm", _TEN_STRINGS, 10, route="jdbc")
-    for rows in (1_000_000, 3_000_000):
+    for rows in (1_000_000, 5_000_000):
         done, entry = _run(root, "jdbc.t", _TEN_STRINGS, rows, route="jdbc")
         yield _result(f"{rows} rows", done, rows_per_second=rows / done.seconds)
     sample = analyst.query(root, f"SELECT * FROM {entry['database']}.t LIMIT 5000")
