@@ -25,7 +25,9 @@ def _extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UsageError(f"The sandbox needs {error.name}.", 'Install the extra: pip install ".[sandbox]"') from None
+        raise UsageError(
+            f"The sandbox needs {error.name}.", 'Install the extra: pip install "bq2hive[sandbox]"'
+        ) from None
 
 
 @app.command()

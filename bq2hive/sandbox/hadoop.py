@@ -37,7 +37,7 @@ def write_configuration(path: Path, settings: Mapping[str, object]) -> None:
 def spark_home() -> Path:
     spec = find_spec("pyspark")
     if spec is None or spec.origin is None:
-        raise UsageError("The sandbox needs pyspark.", 'Install the extra: pip install ".[sandbox]"')
+        raise UsageError("The sandbox needs pyspark.", 'Install the extra: pip install "bq2hive[sandbox]"')
     return Path(spec.origin).parent
 
 

@@ -78,7 +78,9 @@ def _opened(file: IO[bytes]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     try:
         from bq2hive.systems.avro import AvroFile
     except ImportError as error:
-        raise Failed(f"Avro needs {error.name}.", 'Install the extra: pip install ".[avro]"', "missing_extra") from None
+        raise Failed(
+            f"Avro needs {error.name}.", 'Install the extra: pip install "bq2hive[avro]"', "missing_extra"
+        ) from None
     avro = AvroFile(file)
     return avro.schema, avro.batches()
 

@@ -84,8 +84,8 @@ class Profiles:
         with self._locks[kind]:
             if profile := self.known(kind):
                 return profile
-            version, zone, fingerprint = self.server
-            log.info("Testing how Hive %s %s (once for this site)", version, _QUESTIONS[kind])
+            _, zone, fingerprint = self.server
+            log.info("Testing how this Hive %s (once for this site)", _QUESTIONS[kind])
             probe = Probe(self._systems, scratch, zone)
             try:
                 if kind == "hives":

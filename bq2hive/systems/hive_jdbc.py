@@ -20,7 +20,7 @@ from bq2hive.core.site import Hive, secret
 from bq2hive.systems import kerberos
 from bq2hive.systems.hive import Rows, StatementError
 
-_INSTALL = 'Install the extra with pip install ".[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
+_INSTALL = 'Install the extra with pip install "bq2hive[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
 _APACHE_DRIVER = (
     "hive-*", "spark-hive-thriftserver*", "libthrift-*", "libfb303-*", "hadoop-client-*",
     "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",

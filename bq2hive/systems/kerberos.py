@@ -62,7 +62,7 @@ def _gssapi() -> Any:
     try:
         import kerberos
     except ImportError:
-        remedy = 'Install the extra, which needs the krb5 headers and a compiler: pip install ".[kerberos]"'
+        remedy = 'Install the extra, which needs the krb5 headers and a compiler: pip install "bq2hive[kerberos]"'
         raise Failed("`auth: kerberos` needs the Python package `kerberos`.", remedy, "missing_extra") from None
     return kerberos
 

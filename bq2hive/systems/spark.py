@@ -65,7 +65,9 @@ class SparkApplication:
         try:
             import pyspark
         except ImportError:
-            raise Failed("Spark needs pyspark.", 'Install the extra: pip install ".[spark]"', "missing_extra") from None
+            raise Failed(
+                "Spark needs pyspark.", 'Install the extra: pip install "bq2hive[spark]"', "missing_extra"
+            ) from None
         self._site = site
         self._folder = tempfile.TemporaryDirectory(prefix="bq2hive-spark-")
         coordinates = connector_coordinates(pyspark.__version__)
