@@ -76,11 +76,23 @@ def test_a_large_table_does_not_pay_twice_for_what_was_read(rig, resource):
     assert rig.sql("SELECT count(*), count(DISTINCT id) FROM t") == [(4000, 4000)] and rig.staged() == []
 
 
+@pytest.fixture
+def slow_reads(monkeypatch):
+    """As if each piece of a table took longer to read than to copy."""
+    send_ahead = transfer.Waves.send_ahead
+
+    def send_and_wait(*arguments):
+        (copy := send_ahead(*arguments)).result()
+        return copy
+
+    monkeypatch.setattr(transfer, "_LINGER_SECONDS", 0)
+    monkeypatch.setattr(transfer.Waves, "send_ahead", send_and_wait)
+
+
 @pytest.mark.hives("spark", "3.1")
-def test_a_large_table_crosses_the_link_while_it_is_read(rig, monkeypatch):
+def test_a_large_table_crosses_the_link_while_it_is_read(rig, slow_reads):
     rig.load("warm", "id INT64", 1)
     rig.publish()
-    monkeypatch.setattr(transfer, "_LINGER_SECONDS", 0)
     rig.load("t", "id INT64, d DATE", [{"id": n, "d": f"2024-01-{n % 4 + 1:02}"} for n in range(4000)], **by_day("d"))
     site = {"tuning": {"large_table_bytes": 1000, "read_bytes": 100, "workers": 1}}
     rig.faults({"call": "read_rows", "after": 2, "status": 403, "matching": rig.db, "times": 99})
@@ -90,6 +102,18 @@ def test_a_large_table_crosses_the_link_while_it_is_read(rig, monkeypatch):
     rig.publish("t", site=site)
     assert rig.sql("SELECT count(*), count(DISTINCT id) FROM t") == [(4000, 4000)]
     assert len(rig.files("t")) == len(rig.published_files("t"))
+
+
+def test_a_refused_table_leaves_nothing_that_was_sent_ahead(rig, slow_reads):
+    rig.load("warm", "id INT64", 1)
+    rig.publish()
+    days = ids(1, d="2024-01-01") + ids(2, d="2024-01-02") + ids(2**40, d="2024-01-03")
+    rig.load("t", "id INT64, d DATE", days, **by_day("d"))
+    log = rig.folder / "log"
+    site = rig.replace_program("hadoop", f'echo "$@" >>{log}; exec $REAL "$@"')
+    site["tuning"] = {"large_table_bytes": 1, "read_bytes": 1, "workers": 1}
+    assert rig.run("t", site=site, types={"id": "int"})["t"].status == "refused"
+    assert "-put" in log.read_text() and rig.files() == rig.files("warm")
 
 
 def test_rows_that_do_not_match_the_sources_count_are_not_published(published):

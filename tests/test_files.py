@@ -1,6 +1,7 @@
 """`import`, `register` and `recover-partitions`."""
 
 import io
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -10,8 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
+from bq2hive.core.names import Target
 from bq2hive.core.site import Site
 from bq2hive.core.userfiles import load_yaml
+from bq2hive.runner.importing import Import, import_files
+from bq2hive.steps.exports import Export
 from bq2hive.systems.connections import Connections
 
 from rig import by_day, ids
@@ -67,7 +71,10 @@ def test_avro_imported_twice_gives_each_row_once(rig):
     upload(rig, "20240101/part-0.avro", avro(1, 2))
     upload(rig, "20240101/_SUCCESS", b"done")
     upload(rig, "20240102/part-0", avro(3, codec="snappy"))
-    assert importing(rig, "--dry-run")["status"] == "planned"
+    assert re.findall(r"`shard_date`='(.*?)'", "".join(importing(rig, "--dry-run")["ddl"])) == [
+        "2024-01-01",
+        "2024-01-02",
+    ]
     assert [importing(rig)["status"] for _ in range(2)] == ["published", "unchanged"]
     assert rig.sql("SELECT num, big, `day`, ts, tod, dt, hits[0].pagepath, size(hits) FROM t WHERE id = 1") == [
         (
@@ -88,6 +95,30 @@ def test_avro_imported_twice_gives_each_row_once(rig):
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (2, 1), (3, 2), (3, 2), (4, 3), (5, 2)]
     upload(rig, "20240102/late.avro", avro(6))
     assert importing(rig)["reason"] == "needs_force"
+
+
+def test_a_copy_of_an_imported_file_doubles_no_row_and_an_import_can_be_undone(rig):
+    full, empty = avro(1), avro()
+    for name, content in (("20240101/a.avro", full), ("20240101/empty.avro", empty)):
+        upload(rig, name, content)
+    assert importing(rig)["status"] == "published"
+    for name, content in (("20240102/a.avro", full), ("20240101/empty2.avro", empty)):
+        upload(rig, name, content)
+    assert importing(rig)["status"] == "published"
+    upload(rig, "moved/20240101/a.avro", full)
+    assert "would be doubled" in importing(rig)["error"]
+    assert "Leave out --day-column" in importing(rig, "--day-column", "ts")["error"]
+    assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (1, 2)]
+    assert rig.cli("rollback", rig.manifest("t"), "--table", "t").returncode == 0
+    assert rig.rows("t", "id, day(shard_date)") == [(1, 1)]
+
+
+def test_files_imported_by_the_first_release_are_still_known(rig, monkeypatch):
+    upload(rig, "20240101/a.avro", avro(1))
+    monkeypatch.setattr(Export, "fingerprint", lambda self, with_day: self.checksum)
+    request = Import(f"gs://staging/exports/{rig.db}", Target(rig.db, "t"))
+    assert import_files(request, load_yaml(rig.site(), Site), dry_run=False).ok
+    assert importing(rig)["status"] == "unchanged"
 
 
 def test_parquet_and_orc_by_a_column_and_a_damaged_file(rig):

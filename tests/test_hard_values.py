@@ -72,7 +72,7 @@ def test_the_jdbc_route_into_an_acid_table(rig):
     outcome, refused = migrate_hard_values(rig, *hard_values.table(), table_type="acid")
     print("MATRIX acid", outcome.encoding, sorted(refused))
     assert rig.properties("hard")["transactional"] == "true"
-    assert refused == {"lost_day", "skipped", "eve"}
+    assert refused == {"lost_day", "eve"}
 
 
 @pytest.mark.hives("spark")

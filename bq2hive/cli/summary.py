@@ -150,6 +150,7 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
         status = f"{outcome.action}{f': {outcome.why}' * bool(outcome.why)}" if planned else outcome.status
         status += f": {outcome.why}" if outcome.status in ("skipped", "verified") and outcome.why else ""
         status += " and verified" * (outcome.status == "published" and "digests" in outcome.checks)
+        status += ", new rows proved" * (outcome.status == "published" and "digests_of_new_rows" in outcome.checks)
         figures = (
             ("", "") if outcome.unhappy else ("" if count is None else f"{count:,}", size_text(size) if size else "")
         )

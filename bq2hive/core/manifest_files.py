@@ -24,6 +24,8 @@ _TITLE_LINES = 20
 def load_manifest(path: Path) -> Manifest:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         return load_yaml(path, Manifest)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{path} is a workbook.", "Save its sheet as CSV UTF-8.")
     lines, entries = [], []
     try:
         for line, entry in _entries(path, read_text(path)):

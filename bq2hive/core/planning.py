@@ -260,6 +260,11 @@ def _notes(plan: TablePlan) -> list[str]:
         notes.append(f"The existing table is renamed to {plan.job.target.working('before')} and keeps its files.")
     if plan.kept:
         notes.append(f"Kept although gone from BigQuery: {a_few(sorted(plan.kept))}.")
+    if plan.dropped and plan.published:
+        rows = counted(sum(plan.published.units[key].rows for key in plan.dropped), "row")
+        notes += [f"Gone from BigQuery, so {rows} will leave Hive: {a_few(sorted(plan.dropped))}."] * (
+            options.mode == "overwrite"
+        )
     if plan.action != "none":
         for key in plan.layout.keys:
             if key.rule == "column" and key.type == "string":

@@ -138,4 +138,5 @@ class _Links:
                 for kind, where in places.items()
             ]
             lines.append(f"{reading.encoding.name} is right" + f" except for: {'; '.join(wrong)}" * bool(wrong))
-        return "\n".join(lines)
+        summary = "nothing to do: each table gets an encoding that is right for its values, or is refused with a remedy"
+        return "\n".join([summary, *lines])

@@ -14,6 +14,7 @@ from typing import Any
 from bq2hive.core import drift
 from bq2hive.core.choice import NeedsReload, choose
 from bq2hive.core.errors import Failed, Refused, UsageError
+from bq2hive.core.ledger import Load
 from bq2hive.core.manifest import Entry, PartitionBy
 from bq2hive.core.names import MAX_COLUMN, Target, plain_name, short_hash
 from bq2hive.core.outcome import Outcome, Result
@@ -23,6 +24,7 @@ from bq2hive.core.schema import SHARD_DATE, Field, Partitioning, SourceTable, Ta
 from bq2hive.core.site import Site
 from bq2hive.core.sizes import counted
 from bq2hive.core.units import Read, SourceUnit
+from bq2hive.core.userfiles import nearest
 from bq2hive.runner.migrate import Migration
 from bq2hive.runner.progress import Progress
 from bq2hive.runner.running import record_published
@@ -65,7 +67,6 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
             if outcome.status == "planned" and dry_run:
                 outcome.ddl = preview.statements(planned, choose(plan, session.profile_of(plan), {}))
             elif outcome.status == "planned":
-                session.progress.planned([outcome])
                 staging = Staging(session, plan, outcome, partial(_read, session, bucket, plan, files))
                 try:
                     record_published(session, outcome, planned, Migration(session, planned, outcome, staging).run())
@@ -77,6 +78,7 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
                 raise held[request.target]
             retried(site.tuning, attempt)
 
+        session.progress.planned([outcome])
         session.for_each([(outcome, request)], hold_and_attempt, "import")
     return Result([outcome])
 
@@ -96,16 +98,12 @@ def _plan(
         raise Refused(
             f"One table takes at most {MAX_FILES:,} files.", "Import into one table for each year.", "too_many_files"
         )
-    if changed := [
-        file.path for key, file in files.items() if key in known and known[key].fingerprint != file.checksum
-    ]:
-        remedy = "Give the new file another name, or rebuild the table from the files that are there now with --force."
-        raise Refused(f"{changed[0]} has changed since it was imported.", remedy, "needs_force")
-    new = {key: export for key, export in files.items() if key not in known}
+    new, by_path = {key: export for key, export in files.items() if key not in known}, request.day_column is None
+    source = imported_source(request.target)
+    if old and existing.ledger and existing.ledger.source == str(source):
+        _require_each_row_once(bucket, files, old, by_path)
     with ThreadPoolExecutor(16) as pool:
         schemas = dict(zip(new, pool.map(partial(exports.fields_of, bucket), new.values()), strict=True))
-    # A table may be fed from a new folder each day, so its identity is only that it is imported.
-    source, by_path = TableName("gs", "import", request.target.table), request.day_column is None
 
     def table(fields: tuple[Field, ...], day: date | None) -> SourceTable:
         name = source._replace(table=f"{day:%Y%m%d}") if day else source
@@ -114,7 +112,10 @@ def _plan(
     tables = {key: table(schemas[key], export.day if by_path else None) for key, export in new.items()}
     shapes = sorted(tables.values(), key=lambda one: one.name) or [table(old.fields if old else (), None)]
     units = {key: SourceUnit(key, shapes[0], unit.rows or None, 0, unit.fingerprint) for key, unit in known.items()}
-    units |= {key: SourceUnit(key, tables[key], None, export.bytes, export.checksum) for key, export in new.items()}
+    units |= {
+        key: SourceUnit(key, tables[key], None, export.bytes, export.fingerprint(by_path))
+        for key, export in new.items()
+    }
     settings: dict[str, Any] = {
         "source": "gs.import",
         "mode": "add",
@@ -132,12 +133,43 @@ def _plan(
     plan = decide(replace(situation, ledger=ledger), session.site, session.profiles.known(), request.force)
     days = {(export.day.isoformat(),) for export in new.values()} if by_path else None
     joins_old_rows = bool(old and new) and (days is None or not days.isdisjoint(old.locations if old else ()))
-    return Planned(replace(plan, ledger=existing.ledger, joins_old_rows=joins_old_rows), existing), new
+    notes = ["The new files' rows are added to those that their days already have."] * joins_old_rows
+    if existing.ledger and request.force and (gone := existing.ledger.current.units.keys() - files.keys()):
+        notes.append(
+            f"The rebuilt table will lack the rows of {counted(len(gone), 'file')} that {request.uri} no longer has."
+        )
+    plan = replace(plan, ledger=existing.ledger, joins_old_rows=joins_old_rows, notes=(*plan.notes, *notes))
+    return Planned(plan, existing), new
+
+
+def imported_source(target: Target) -> TableName:
+    """A table may be fed from a new folder each day, so its identity is only that it is imported."""
+    return TableName("gs", "import", target.table)
+
+
+def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Load, by_path: bool) -> None:
+    rebuild = "rebuild the table from the files that are there now with --force"
+    if by_path != bool(old.partitioning):
+        was = "their paths" if old.partitioning else f"the column {old.keys[0].source}"
+        remedy = f"{'Leave out' if old.partitioning else 'Repeat'} --day-column, or {rebuild}."
+        raise Refused(f"The files so far took their day from {was}.", remedy, "needs_force")
+    imported = {unit.fingerprint for unit in old.units.values()}
+    for key, file in files.items():
+        if key in old.units and str(old.units[key].fingerprint).split()[0] != file.checksum:
+            remedy = (
+                f"Put the old one back, or {rebuild}. Under another name, its rows would be added to the old one's."
+            )
+            raise Refused(f"{file.path} has changed since it was imported.", remedy, "needs_force")
+        if key not in old.units and file.fingerprint(by_path) in imported and any(exports.batches_of(bucket, file)):
+            cause = f"{file.path} is a copy of a file that has been imported, so its rows would be doubled."
+            raise Refused(cause, f"Leave it out with a narrower pattern, or {rebuild}.", "needs_force")
 
 
 def _day_key(name: str, table: SourceTable) -> PartitionBy:
     field = table.field(name)
-    if field and field.type in ("TIMESTAMP", "DATETIME"):
+    if field is None:
+        raise Refused(f"The files have no column {name}.", nearest(name, [f.name for f in table.fields]), "bad_option")
+    if field.type in ("TIMESTAMP", "DATETIME"):
         return PartitionBy.model_validate(
             {"name": f"{plain_name(name, MAX_COLUMN - 30)}_day", "from": name, "unit": "day"}
         )

@@ -83,6 +83,8 @@ class Staging:
                 if isinstance(error, Refused) or not self.large or getattr(error, "reason", "") == "checksum_mismatch":
                     forget_load(session.state, target)
                     session.waves.discard(berth.wave, self._staged or [])
+                    if self.large and not berth.delivered:  # only files that were sent ahead can be there
+                        session.waves.remove_later(f"{session.site.warehouse}/{load_folder(target, self.load_id)}")
                     with suppress(Failed):  # `cleanup` finds what is left
                         session.waves.sweep(berth.wave, f"{load_folder(target, self.load_id)}/")
                 raise

@@ -36,7 +36,7 @@ def status_of(manifest: Manifest, site: Site, tables: Sequence[str]) -> Result:
 def _add_history(outcome: Outcome, history: Sequence[tuple[str, float, Outcome]]) -> None:
     """Only what was recorded of the load that is published now counts."""
     for command, _, past in reversed(history):
-        if outcome.load and past.load == outcome.load and past.status == "published":
+        if outcome.load and past.load == outcome.load and past.status == "published" and command != "rollback":
             outcome.checks, outcome.stages = dict(past.checks), dict(past.stages)
             outcome.bytes_copied, outcome.rows_read = past.bytes_copied, past.rows_read
         elif outcome.load and past.load == outcome.load and command == "verify":

@@ -14,6 +14,7 @@ from bq2hive.core.outcome import Outcome, Result
 from bq2hive.core.records import Job
 from bq2hive.core.site import Site
 from bq2hive.core.sizes import time_text
+from bq2hive.runner.importing import imported_source
 from bq2hive.runner.session import Session
 from bq2hive.steps import leftovers
 from bq2hive.steps.catalog import Catalog, Existing
@@ -84,7 +85,7 @@ def _held_tables(
 
 
 def _our_ledger(job: Job, existing: Existing) -> Ledger:
-    if existing.ledger is None or existing.ledger.source != str(job.source):
+    if existing.ledger is None or existing.ledger.source not in (str(job.source), str(imported_source(job.target))):
         raise Refused(f"bq2hive has not published {job.label} as {job.target}.", reason="not_published")
     return existing.ledger
 

@@ -30,6 +30,10 @@ class Export:
     bytes: int
     checksum: str
 
+    def fingerprint(self, with_day: bool) -> str:
+        """Equal for a copy under another name. It is stored in the ledger, where it may also be the checksum alone."""
+        return f"{self.checksum} {self.bytes}" + (f" {self.day}" if with_day else "")
+
     @property
     def day(self) -> date:
         for parts in reversed(_DAY.findall(self.path)):

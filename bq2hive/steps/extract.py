@@ -144,7 +144,7 @@ class Extractor:
     def __init__(self, systems: Connections, engine: Engine) -> None:
         self._systems, self._engine = systems, engine
         workers = systems.site.tuning.workers
-        self._small = ThreadPoolExecutor(min(_SMALL_READS_AT_ONCE, 4 * workers), "read")
+        self._small = ThreadPoolExecutor(max(_SMALL_READS_AT_ONCE, 2 * workers), "read")
         self._large = ThreadPoolExecutor(max(2, workers // 4), "large-read")
 
     def extract(self, reads: Sequence[Read], extraction: Extraction) -> Written:

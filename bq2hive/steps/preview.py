@@ -78,6 +78,8 @@ def _predicted(plan: TablePlan) -> Written:
     partitions: list[Values]
     if not plan.layout.keys:
         partitions = [()] if plan.changed else []
+    elif plan.job.options.mode == "add":
+        partitions = sorted({(read.shard_date.date().isoformat(),) for read in plan.reads if read.shard_date})
     elif plan.layout.aligned and len(plan.layout.keys) == 1:
         partitions = [(first_key_value(plan.table, unit),) for unit in sorted(plan.changed) if unit != REST]
     else:

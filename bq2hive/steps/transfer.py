@@ -1,30 +1,25 @@
-"""Carries staged files to the cluster in waves, so that many tables share each JVM start, and proves their arrival."""
+"""Gathers staged files into waves, so that many tables share each copy to the cluster and its JVM starts."""
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from posixpath import basename, dirname
 
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.ledger import new_id
 from bq2hive.core.records import StagedFile
-from bq2hive.core.sizes import counted, size_text
-from bq2hive.systems.cluster import path_of, uri_like
+from bq2hive.core.sizes import counted
+from bq2hive.steps.shipping import Shipper
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.retries import retried
 
-log = logging.getLogger(__name__)
 # A wave closes when nobody is writing to it any more, or when its first finished table has waited this long.
 _LINGER_SECONDS = 20
 _QUIET_SECONDS = 0.05
-_COPIES = 3
 
 
 @dataclass
@@ -75,7 +70,7 @@ class Waves:
         self._copying = threading.Semaphore(1 if alone else 2)
         self._background, self._ahead = ThreadPoolExecutor(8, "tidy"), ThreadPoolExecutor(2, "ahead")
         self._ready = self._background.submit(retried, self._site.tuning, lambda: systems.cluster.prepare())
-        self._offers_checksums = not str(self._site.warehouse).startswith("file:")
+        self._shipper = Shipper(systems)
         self._leftovers: list[str] = []
 
     def require_cluster(self) -> None:
@@ -105,7 +100,7 @@ class Waves:
                 with self._copying:
                     self._gather(wave, float("inf"), close=True)
                     self.require_cluster()
-                    wave.damaged.set_result(self._ship(wave))
+                    wave.damaged.set_result(self._shipper.ship(wave.id, wave.files, wave.sent_ahead))
             except BaseException as error:
                 wave.damaged.set_exception(error)
         return wave.damaged.result() if files else set()
@@ -115,7 +110,7 @@ class Waves:
 
         def copy() -> None:
             with self._copying:
-                self._copy(wave.id, files)
+                self._shipper.copy(wave.id, files)
             wave.sent_ahead.update(file.path for file in files)
 
         return self._ahead.submit(copy)
@@ -157,78 +152,3 @@ class Waves:
             quiet = _QUIET_SECONDS if self._open is wave else 0
             while (wave.writing or time.monotonic() < wave.last_change + quiet) and time.monotonic() < deadline:
                 self._changed.wait(_QUIET_SECONDS)
-
-    def _ship(self, wave: _Wave) -> set[str]:
-        wanted = wave.files
-        for _ in range(_COPIES):
-            if unsent := [file for file in wanted if file.path not in wave.sent_ahead]:
-                self._copy(wave.id, unsent)
-            wave.sent_ahead.clear()
-            damaged, strays = retried(self._site.tuning, lambda: self._check(wave.files, wanted))  # noqa: B023
-            if unwanted := [*strays, *(self._uri(file.path) for file in damaged)]:
-                retried(self._site.tuning, lambda: self._systems.cluster.remove(unwanted))
-            if not damaged:
-                break
-            wanted = damaged
-        return {file.path for file in damaged}
-
-    def _copy(self, wave: str, files: Sequence[StagedFile]) -> None:
-        cluster, store, tuning = self._systems.cluster, self._systems.store, self._site.tuning
-        log.info("Copying %s, %s", counted(len(files), "file"), size_text(sum(file.bytes for file in files)))
-        if self._site.transfer == "distcp":
-            retried(
-                tuning, lambda: cluster.distcp(wave, f"{store.uri}/{wave}", len(files), sum(f.bytes for f in files))
-            )
-            return
-        for batch in batches_by_size(files, self._site.master.wave_bytes):
-            retried(tuning, lambda: cluster.put_through_disk(wave, store, batch))  # noqa: B023
-
-    def _check(
-        self, everything: Sequence[StagedFile], files: Sequence[StagedFile]
-    ) -> tuple[list[StagedFile], list[str]]:
-        """The files that are missing or damaged, and other files that Hive would read beside them."""
-        cluster, patterns = self._systems.cluster, self._patterns(files)
-        found: dict[str, object] = {}
-        doubtful = list(files)
-        if self._offers_checksums:
-            found |= cluster.crc32c(patterns, len(files))
-            doubtful = [file for file in files if found.get(self._path(file)) != file.crc32c]
-            self._offers_checksums = len(doubtful) < len(files)
-        if doubtful:
-            # Hadoop 2, local disks and encryption zones have no sum that compares, so the bytes themselves are hashed.
-            sizes = cluster.listing(patterns)
-            found |= sizes
-            whole = {self._uri(f.path): f.bytes for f in doubtful if sizes.get(self._path(f)) == f.bytes}
-            hashes = cluster.sha256(whole) if whole else {}
-            doubtful = [file for file in doubtful if hashes.get(self._path(file)) != file.sha256]
-        ours = {self._path(file) for file in everything}
-        return doubtful, [
-            uri_like(self._uri(""), path) for path in found if path not in ours and basename(path)[0] not in "._"
-        ]
-
-    def _patterns(self, files: Sequence[StagedFile]) -> list[str]:
-        """One glob for each load, or for each partition of a load so large that its check is shared out."""
-        folders = defaultdict(set)
-        for file in files:
-            load = file.path.rsplit("/", len(file.partition) + 1)[0]
-            folders[load + "/*" * len(file.partition)].add(dirname(file.path))
-        globs = (inner if len(inner) > 1000 else {glob} for glob, inner in folders.items())
-        return [self._uri(f"{folder}/*") for group in globs for folder in sorted(group)]
-
-    def _uri(self, path: str) -> str:
-        return f"{self._site.warehouse}/{path}"
-
-    def _path(self, file: StagedFile) -> str:
-        return path_of(self._uri(file.path))
-
-
-def batches_by_size(files: Sequence[StagedFile], limit: int) -> Iterator[dict[str, int]]:
-    batch: dict[str, int] = {}
-    size = 0
-    for file in files:
-        if batch and size + file.bytes > limit:
-            yield batch
-            batch, size = {}, 0
-        batch[file.path] = file.bytes
-        size += file.bytes
-    yield batch

@@ -83,7 +83,9 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     more = f"; and {counted(len(damaged) - len(shown), 'more partition')}" if len(damaged) > len(shown) else ""
     remedy = f"Reload it with `run --force --table {plan.job.label}`."
     if keys and any(values not in found for values in damaged):
-        remedy += " If a partition was only dropped from the catalogue, `recover-partitions` is enough."
+        remedy += (
+            " If a partition was only dropped from the catalogue, `recover-partitions` is enough; then verify again."
+        )
     return Verdict("differs", f"The copy differs: {'; '.join(lines)}{more}. {remedy}")
 
 

@@ -56,8 +56,7 @@ class Shell:
 
     def run(self, script: str, given: Iterable[bytes] = ()) -> Finished:
         """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three."""
-        if self._interrupted:
-            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+        self._stop_if_interrupted()
         if self._ssh is None:
             return self._run_here(script, given)
         channel = self._ssh.start(self.command(script))
@@ -67,6 +66,7 @@ class Shell:
             )
             status = channel.recv_exit_status()
             if status == -1 and not channel.get_transport().is_active():
+                self._stop_if_interrupted()
                 raise self._ssh.lost()
         return Finished(status, output, errors)
 
@@ -74,6 +74,10 @@ class Shell:
         self._interrupted = True
         if self._ssh:
             self._ssh.close()
+
+    def _stop_if_interrupted(self) -> None:
+        if self._interrupted:
+            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
 
     def _run_here(self, script: str, given: Iterable[bytes]) -> Finished:
         pipe = subprocess.PIPE
