@@ -56,6 +56,20 @@ def test_duplicate_keys_are_refused_unless_a_column_picks_the_latest(rig):
     assert (refused.reason, refused.examples, rig.tables()) == ("duplicate_keys", "store = 1, sku = a", [])
     rig.publish(mode="merge", keys=["store", "sku"], latest_by="d")
     assert in_hive(rig) == as_rows((1, "a", 2, 2), (2, "a", 1, 1))
+    assert rig.verify(mode="merge", keys=["store", "sku"], latest_by="d")["t"].status == "source_changed"
+
+
+@pytest.mark.hives("spark", "3.1")
+def test_with_latest_by_a_correction_lands_and_an_older_version_does_not(rig):
+    options = {"mode": "merge", "keys": ["store"], "latest_by": "units"}
+    for source, expected in (
+        ([(1, "a", 3, 1), (2, "a", 3, 2)], [(1, "a", 3, 1), (2, "a", 3, 2)]),
+        ([(1, "lower", 2, 1), (2, "older", 1, 1), (2, "a", 3, 2)], [(1, "lower", 2, 1), (2, "a", 3, 2)]),
+        ([(1, "null", None, 1), (2, "both", 0, 2)], [(1, "null", None, 1), (2, "both", 0, 2)]),
+    ):
+        rig.load("t", COLUMNS, stock(*source), **by_day("d"))
+        rig.publish(**options)
+        assert in_hive(rig) == as_rows(*expected)
 
 
 def test_a_watermark_reads_only_the_tail_and_handles_ties_and_late_rows(rig):
@@ -69,6 +83,14 @@ def test_a_watermark_reads_only_the_tail_and_handles_ties_and_late_rows(rig):
     assert rig.publish(**options).rows_read == 6
     assert in_hive(rig) == as_rows(*first, *later)
     assert rig.run(**options)["t"].status == "unchanged"
+    too_late = [(6, "missed", 1, 2), (7, "missed", 1, 3)]
+    rig.load("t", COLUMNS, stock(*first[1:], *later, *too_late))
+    rig.publish(**options)
+    advice = rig.verify(**options)["t"].error
+    assert "widen `lookback`" in advice and "loses the rows that only Hive still has" in advice
+    rig.publish(**options | {"lookback": "30d"})
+    assert in_hive(rig) == as_rows(*first, *later, *too_late)
+    assert rig.run(**options | {"lookback": "30d"})["t"].status == "unchanged"
 
 
 @pytest.mark.hives("3.1")

@@ -163,7 +163,7 @@ def _totals(totals: dict[str, Any]) -> Iterator[str]:
     rows, size = counted(totals["rows_to_read"], "row"), size_text(totals["bytes_to_read"])
     yield f"To read: {rows}, {size} uncompressed{hours}."
     left = totals["hdfs_bytes_left"]
-    room = "what is left could not be asked over SSH" if left is None else f"{size_text(max(left, 0))} left"
+    room = "the free space needs a login on the master" if left is None else f"{size_text(max(left, 0))} left"
     warning = " THIS MAY NOT FIT." if left is not None and left < totals["hdfs_bytes_needed"] else ""
     yield f"HDFS: at most {size_text(totals['hdfs_bytes_needed'])} with replication; {room}.{warning}"
     parts = "Read API ${read_api_usd:,.2f}, queries ${query_usd:,.2f}, egress ${egress_usd:,.2f}".format(**totals)

@@ -157,7 +157,9 @@ def _require_paths(option: str, paths: Collection[str], fields: Sequence[Field])
 
 
 def _no_such_column(option: str, name: str, known: Sequence[str]) -> Refused:
-    return Refused(f"`{option}` names {name}, which is not among the columns.", nearest(name, known), "bad_option")
+    return Refused(
+        f"`{option}` names {name}, which is not among the columns that are moved.", nearest(name, known), "bad_option"
+    )
 
 
 def _key_source(table: SourceTable, layout: Layout, name: str) -> Column:

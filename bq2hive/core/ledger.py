@@ -58,7 +58,7 @@ class Load:
 
     `fields` is the source's schema, with the fields that have since been removed. `moved` maps each path that is in
     Hive to its name and type there. `has_history` says that rows were appended or merged since the last full load.
-    `digest` is that of all the source's rows, where a full load took it.
+    `digest` is that of all the source's rows, where a full load took it. `lookback` is None if it is not known.
     """
 
     id: str
@@ -81,6 +81,7 @@ class Load:
     watermark: tuple[str, int] | None = None
     digest: Digest | None = None
     view_sql: str = ""
+    lookback: str | None = None
 
     @property
     def rows(self) -> int:

@@ -84,6 +84,7 @@ def next_load(
         watermark=_watermark(plan, written),
         digest=total_digest(written.digests.values()) if written.digests and not base else None,
         view_sql=plan.table.view_sql,
+        lookback=(options.lookback or "") if options.watermark else None,
     )
 
 

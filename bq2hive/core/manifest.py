@@ -59,6 +59,13 @@ class Buckets(Section):
     by: ColumnNames = Field(min_length=1)
     count: int = Field(ge=1, le=4096)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_bare_count(cls, value: Any) -> Any:
+        if isinstance(value, int | str):
+            raise ValueError("should look like {by: [customer_id], count: 8}")
+        return value
+
 
 class Options(Section):
     """Every per-table key but source and target."""

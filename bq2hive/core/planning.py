@@ -148,6 +148,7 @@ def _against_published(
     changed = frozenset(
         key for key, unit in plan.units.items() if not unit.fingerprint or unit.fingerprint != known.get(key)
     )
+    reaches_elsewhere = old.watermark and (not options.watermark or old.lookback not in (None, options.lookback or ""))
     if not force and (
         back := sorted(key for key in changed if key in old.units and old.units[key].kept and plan.units[key].rows != 0)
     ):
@@ -173,6 +174,9 @@ def _against_published(
         lined_up = not plan.table.partitioning
         why = "the source changed" + ("" if lined_up else ", and its Hive partitions do not line up with BigQuery's")
         return replace(plan, action="reload", why=why if plan.table.stored else "it may have changed", dropped=stale)
+    if reaches_elsewhere:
+        why = "`watermark` or `lookback` changed"
+        return replace(plan, action="update", why=why, changed=frozenset(plan.units), dropped=stale)
     if changed and options.mode == "append" and not plan.layout.aligned:
         # Rows are matched within their Hive partition, so all that feed one must be read together.
         changed = frozenset(plan.units)

@@ -13,7 +13,11 @@ from bq2hive.core.partitions import Values
 
 @dataclass(frozen=True)
 class Rewrite:
-    """`incoming` is a SELECT of the new rows with the definition's columns and keys, and `base` one of the old."""
+    """`incoming` is a SELECT of the new rows with the definition's columns and keys, and `base` one of the old.
+
+    `read_again` is a condition on the old rows whose source has been read again. With `latest_by`, those yield to any
+    new row. The others compete, since BigQuery may still have them.
+    """
 
     definition: Definition
     incoming: str
@@ -21,6 +25,7 @@ class Rewrite:
     mode: str = "overwrite"
     merge_keys: tuple[str, ...] = ()
     latest_by: str | None = None
+    read_again: str | None = None
 
     def result(self, touched: Collection[Values], only_new: bool = False) -> str:
         """All rows that the touched partitions must hold, or with `only_new` just those to add or to update from.
@@ -42,6 +47,7 @@ class Rewrite:
             new_wanted, old_wanted = "bq2hive_place <= bq2hive_news", "TRUE"
         else:
             group, order = names(self.merge_keys), f"{self._latest_first}bq2hive_new DESC"
+            order = f"if(bq2hive_new = 0 AND {self.read_again}, 1, 0), {order}" if self.read_again else order
             new_wanted, old_wanted = "bq2hive_place = 1", "bq2hive_place = 1 OR bq2hive_news = 0"
         window = f"OVER (PARTITION BY {group} ORDER BY {order}"
         ranked = (

@@ -41,7 +41,10 @@ GIB = 1 << 30
 def secret(variable: str) -> str:
     if variable not in os.environ:
         # The name is left out: someone may have put the secret itself there.
-        raise UsageError("An environment variable that the site names for a password is not set.", "Export it.")
+        raise UsageError(
+            "The variable named in `password_env` or `passphrase_env` is not set.",
+            "Export it.",
+        )
     return os.environ[variable]
 
 
@@ -252,7 +255,7 @@ class Site(Section):
     @model_validator(mode="after")
     def _default_route_is_complete(self) -> Self:
         if self.route == "files" and (lacking := self.lacks_for_files()):
-            raise ValueError(f"the files route needs {lacking}")
+            raise ValueError(f"the files route needs {lacking}; with only a Hive URL, set `route: jdbc`")
         if self.bandwidth and self.transfer in ("gsutil", "gcloud"):
             raise ValueError(f"{self.transfer} cannot keep to `bandwidth`; use `transfer: distcp` or `sftp`")
         if self.hive.via_ssh and not self.ssh:

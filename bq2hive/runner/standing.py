@@ -46,6 +46,7 @@ def _add_history(outcome: Outcome, history: Sequence[tuple[str, float, Outcome]]
 
 def add_last_trouble(outcome: Outcome, history: Sequence[tuple[str, float, Outcome]]) -> None:
     """A table stays failed until it is published, and differs until it is reloaded or verified."""
+    history = [entry for entry in history if not (entry[0] == "rollback" and entry[2].unhappy)]
     telling = (
         past for _, _, past in history if past.status in ("failed", "refused", "published", "verified", "differs")
     )

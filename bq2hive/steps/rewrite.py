@@ -45,7 +45,15 @@ def plan_rewrite(plan: TablePlan, definition: Definition, incoming: str) -> tupl
         base = f"SELECT {', '.join(items)} FROM {hiveql.table_name(source)}"
     merge_keys = tuple(plan.layout.column(name, "keys").name for name in options.keys)
     latest_by = options.latest_by and plan.layout.column(options.latest_by, "latest_by").name
-    return statements, Rewrite(definition, incoming, base, options.mode, merge_keys, latest_by)
+    read_again = _read_again(plan, old, definition) if latest_by and old and not options.watermark else None
+    return statements, Rewrite(definition, incoming, base, options.mode, merge_keys, latest_by, read_again)
+
+
+def _read_again(plan: TablePlan, old: Load, definition: Definition) -> str | None:
+    if plan.changed == plan.units.keys():
+        return "TRUE"
+    partitions = [partition.values for partition in old.partitions if partition.unit in plan.changed]
+    return f"({hiveql.in_partitions(definition.keys, partitions)})" if partitions else None
 
 
 def output_table(plan: TablePlan, definition: Definition, load_id: str, whole: bool) -> tuple[Target, str]:

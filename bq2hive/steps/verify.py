@@ -45,6 +45,10 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     differing = [values for values in check.differing(source, found) if values not in kept]
     if not differing:
         return Verdict("verified")
+    as_loaded = all(found.get(p.values, Digest()).rows == p.rows for p in load.partitions)
+    if (latest_by := plan.job.options.latest_by) and as_loaded:
+        cause = f"Hive has only each key's row with the highest {latest_by}, and keeps deleted ones"
+        return Verdict("source_changed", f"{cause}, so the two cannot be compared. Each merge was proved as it ran.")
     moved_on = plan.changed | plan.dropped
 
     def source_changed(values: Values) -> bool:
@@ -81,7 +85,10 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
             )
         lines.append(f"{describe(keys, values)}: {what}" if keys else what)
     more = f"; and {counted(len(damaged) - len(shown), 'more partition')}" if len(damaged) > len(shown) else ""
-    remedy = f"Reload it with `run --force --table {plan.job.label}`."
+    late = "If rows came late, widen `lookback` or remove `watermark`, and run. Otherwise reload"
+    remedy = f"{late if load.watermark else 'Reload'} it by adding `--force --table {plan.job.label}` to your `run`."
+    if load.has_history:
+        remedy += " That loses the rows that only Hive still has."
     if keys and any(values not in found for values in damaged):
         remedy += (
             " If a partition was only dropped from the catalogue, `recover-partitions` is enough; then verify again."

@@ -110,6 +110,8 @@ def _start_jvm(settings: Hive) -> Any:
 
 
 def _jars(named: Sequence[Path]) -> list[str]:
+    if absent := [path for path in named if not path.exists()]:
+        raise Failed(f"There is no {absent[0]}.", "Check `hive.jdbc.jars`.", "jdbc_driver")
     if named:
         return [str(jar) for path in named for jar in (sorted(path.glob("*.jar")) if path.is_dir() else [path])]
     # On an executor pyspark is a zip, and the jars are under SPARK_HOME.

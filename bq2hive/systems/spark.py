@@ -198,6 +198,9 @@ def errors(doing: str) -> Iterator[None]:
             remedy = "Set `spark.connector: maven`, or put its jar in `spark.jars`."
             raise Failed("Spark does not have the BigQuery connector.", remedy, "spark_failed") from None
         cause = f"{doing}: Spark failed: {_first_line(error)}"
+        if "PKIX" in text:
+            remedy = "Name a trust store with -Djavax.net.ssl.trustStore in Spark's extraJavaOptions."
+            raise Failed(cause, remedy, "spark_failed") from None
         if any(word in text for word in ("PERMISSION_DENIED", "UNAUTHENTICATED", "INVALID_ARGUMENT", "Access Denied")):
             raise Failed(cause, "Check what the executors' login may read.", "spark_failed") from None
         raise Transient(cause, "The executors' logs have the detail.", "spark_failed") from None
