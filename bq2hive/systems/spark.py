@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import logging
 import os
+import pickle
 import sys
 import tempfile
 import zipfile
@@ -60,6 +61,16 @@ def connector_coordinates(spark_version: str) -> str:
     return f"com.google.cloud.spark:spark-{series}-bigquery:{CONNECTOR_VERSIONS[series]}"
 
 
+def _require_functions_can_be_sent(spark_version: str) -> None:
+    from pyspark import cloudpickle
+
+    try:
+        cloudpickle.dumps(lambda: None)
+    except (RecursionError, pickle.PicklingError):
+        cause = f"pyspark {spark_version} does not work on Python {sys.version_info.major}.{sys.version_info.minor}."
+        raise Failed(cause, "Use Python 3.11, a later Spark, or `engine: arrow`.", "unsupported_spark") from None
+
+
 class SparkApplication:
     def __init__(self, site: Site, run_bytes: int | None = None) -> None:
         try:
@@ -71,6 +82,8 @@ class SparkApplication:
         self._site = site
         self._folder = tempfile.TemporaryDirectory(prefix="bq2hive-spark-")
         coordinates = connector_coordinates(pyspark.__version__)
+        if site.engine == "spark":
+            _require_functions_can_be_sent(pyspark.__version__)
         settings = _SETTINGS | {"spark.app.name": "bq2hive"}
         if site.engine == "spark" and site.spark.connector == "maven":
             settings["spark.jars.packages"] = coordinates
