@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import venv
 from pathlib import Path
 
 import psutil
@@ -139,6 +140,16 @@ def test_under_spark_submit_with_no_login_left_on_disk(rig):
     assert rig.rows("t") == [(1,), (2,)]
     left = [file.read_bytes() for file in scratch.rglob("*") if file.is_file()]
     assert left and not any((rig.root / "tls/token").read_bytes() in content for content in left)
+
+
+@pytest.mark.hives("3.1")
+def test_executors_that_lack_a_package_are_named_before_any_read(rig, monkeypatch):
+    rig.load("t", "id INT64", ids(1))
+    venv.create(rig.folder / "bare")
+    monkeypatch.setenv("PYSPARK_PYTHON", str(rig.folder / "bare/bin/python"))
+    sessions = rig.calls("create_read_session")
+    error = rig.cli_json("run", rig.manifest(), site=on_spark(rig))[1]["t"]["error"]
+    assert "executors lack pyarrow" in error and rig.calls("create_read_session") == sessions
 
 
 @pytest.mark.hives("3.1")

@@ -6,6 +6,7 @@ import base64
 import logging
 import os
 import pickle
+import re
 import sys
 import tempfile
 import zipfile
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from enum import Enum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from bq2hive.systems.hive import Rows, StatementError
 
 log = logging.getLogger(__name__)
 CONNECTOR_VERSIONS = {"3.5": "0.42.1", "4.0": "0.45.0", "4.1": "0.45.0"}
+_INSTALL = 'Install the extra: pip install "bq2hive[spark]"'
 _SETTINGS = {
     "spark.scheduler.mode": "FAIR",
     "spark.sql.session.timeZone": "UTC",
@@ -61,9 +64,11 @@ def connector_coordinates(spark_version: str) -> str:
     return f"com.google.cloud.spark:spark-{series}-bigquery:{CONNECTOR_VERSIONS[series]}"
 
 
-def _require_functions_can_be_sent(spark_version: str) -> None:
+def _require_python_tasks_work(spark_version: str) -> None:
     from pyspark import cloudpickle
 
+    if find_spec("pandas") is None:
+        raise Failed("The Spark engine needs pandas.", _INSTALL, "missing_extra")
     try:
         cloudpickle.dumps(lambda: None)
     except (RecursionError, pickle.PicklingError):
@@ -71,38 +76,41 @@ def _require_functions_can_be_sent(spark_version: str) -> None:
         raise Failed(cause, "Use Python 3.11, a later Spark, or `engine: arrow`.", "unsupported_spark") from None
 
 
+def _start_up_settings(site: Site, coordinates: str, run_bytes: int | None) -> dict[str, str]:
+    """Also sets the variables that Spark reads from the environment."""
+    settings = _SETTINGS | {"spark.app.name": "bq2hive"}
+    if site.engine == "spark" and site.spark.connector == "maven":
+        settings["spark.jars.packages"] = coordinates
+    if site.spark.jars:
+        settings["spark.jars"] = ",".join(map(str, site.spark.jars))
+    if site.hive.executor == "spark":
+        settings["spark.sql.catalogImplementation"] = "hive"
+    if site.google.access_token_file or site.google.credentials_file:
+        os.environ.setdefault("NO_GCE_CHECK", "true")  # with a login given, nothing need ask a metadata server
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if master := site.spark.master or (None if submitted else "local[*]"):
+        settings["spark.master"] = master
+        if master.startswith("local"):
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+            if run_bytes is not None and run_bytes < _BRIEF_RUN_BYTES:
+                settings["spark.driver.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
+    return settings | as_text(site.spark.settings)
+
+
 class SparkApplication:
     def __init__(self, site: Site, run_bytes: int | None = None) -> None:
         try:
             import pyspark
         except ImportError:
-            raise Failed(
-                "Spark needs pyspark.", 'Install the extra: pip install "bq2hive[spark]"', "missing_extra"
-            ) from None
+            raise Failed("Spark needs pyspark.", _INSTALL, "missing_extra") from None
         self._site = site
         self._folder = tempfile.TemporaryDirectory(prefix="bq2hive-spark-")
         coordinates = connector_coordinates(pyspark.__version__)
         if site.engine == "spark":
-            _require_functions_can_be_sent(pyspark.__version__)
-        settings = _SETTINGS | {"spark.app.name": "bq2hive"}
-        if site.engine == "spark" and site.spark.connector == "maven":
-            settings["spark.jars.packages"] = coordinates
-        if site.spark.jars:
-            settings["spark.jars"] = ",".join(map(str, site.spark.jars))
-        if site.hive.executor == "spark":
-            settings["spark.sql.catalogImplementation"] = "hive"
-        if site.google.access_token_file or site.google.credentials_file:
-            os.environ.setdefault("NO_GCE_CHECK", "true")  # with a login given, nothing need ask a metadata server
-        submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-        if master := site.spark.master or (None if submitted else "local[*]"):
-            settings["spark.master"] = master
-            if master.startswith("local"):
-                os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-                os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-                if run_bytes is not None and run_bytes < _BRIEF_RUN_BYTES:
-                    settings["spark.driver.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
+            _require_python_tasks_work(pyspark.__version__)
         log.info("Starting Spark %s", pyspark.__version__)
-        builder = pyspark.sql.SparkSession.builder.config(map=dict(settings | as_text(site.spark.settings)))
+        builder = pyspark.sql.SparkSession.builder.config(map=dict(_start_up_settings(site, coordinates, run_bytes)))
         try:
             self.session = builder.getOrCreate()
         except Exception as error:
@@ -114,6 +122,20 @@ class SparkApplication:
         for kind, reader in self._readers.items():
             for name, value in kind.value:
                 reader.conf.set(name, value)
+        context = self.session.sparkContext
+        self.shares_our_python = (
+            bool(re.fullmatch(r"local(\[.*\])?", context.master)) and context.pythonExec == sys.executable
+        )
+        if self.shares_our_python:
+            paths = (context.environment.get("PYTHONPATH"), str(Path(__file__).parents[2]))
+            context.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+    @staticmethod
+    def schema_of_one_binary(name: str) -> Any:
+        """Given as text, a schema is sent to the JVM to be parsed again for each table."""
+        from pyspark.sql.types import BinaryType, StructType
+
+        return StructType().add(name, BinaryType())
 
     def ship_package(self) -> None:
         """So that executors run the very code that the driver does."""

@@ -40,6 +40,9 @@ def _with_gcs(site: Site, root: Path, tuned: bool) -> Site:
             "spark.hadoop.mapreduce.fileoutputcommitter.algorithm.version": "2",
             "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
             "spark.sql.maxConcurrentOutputFileWriters": "8",
+            # Files and chunks as large as ours: fake-gcs-server hashes a whole file again for each chunk.
+            "spark.sql.files.maxRecordsPerFile": "3000000",
+            "spark.hadoop.fs.gs.outputstream.upload.chunk.size": str(32 << 20),
         }
     jars = [*site.spark.jars, toolchain.shaded_jar(toolchain.GCS_CONNECTOR)]
     spark = site.spark.model_copy(update={"jars": jars, "settings": settings | site.spark.settings})
