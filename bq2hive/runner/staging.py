@@ -114,7 +114,7 @@ class Staging:
                 written = convert.with_files_of(written, Written.total(parts))
         if not written.files and not plan.layout.keys and (plan.full or choice.final.by_hive):
             written.files.append(self._empty_file(spec))
-        if rewritten or self.large or session.site.engine == "spark" or written.restarted:
+        if rewritten or self.large or written.restarted:
             session.waves.sweep(berth.wave, f"{spec.folder}/", keep={file.path for file in written.files})
         return choice, written
 

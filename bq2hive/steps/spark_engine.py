@@ -27,17 +27,12 @@ class SparkEngine:
     def __init__(self, systems: Connections) -> None:
         self._systems, self._site = systems, ExecutorSite.of(systems.site)
         self._context = systems.spark.session.sparkContext
-        self._report = systems.spark.schema_of_one_binary("report")
-        if not systems.spark.shares_our_python:
-            self._equip_executors()
-
-    def _equip_executors(self) -> None:
         with spark.errors("Checking the executors"):
             missing = self._context.parallelize([_EXECUTORS_NEED], 1).flatMap(_missing_packages()).collect()
         if missing:
             remedy = "Install bq2hive on every worker, or ship an environment with spark.archives."
             raise Failed(f"Spark's executors lack {', '.join(missing)}.", remedy, "spark_failed")
-        self._systems.spark.ship_package()
+        systems.spark.ship_package()
 
     def read(self, source: Source, extraction: Extraction) -> tuple[Written, str]:
         task = Task(self._site, extraction.spec, extraction.output, source.fields)
@@ -60,7 +55,7 @@ class SparkEngine:
         frame = self._systems.spark.table(
             source.table, source.columns, source.condition, source.snapshot_ms, self._tasks(source, task), code
         )
-        return [row[0] for row in frame.mapInArrow(task.write_connector_batches, self._report).collect()]
+        return [row[0] for row in frame.mapInArrow(task.write_connector_batches, "report binary").collect()]
 
     def _by_arrow(self, source: Source, task: Task) -> list[bytes]:
         wanted = self._tasks(source, task)

@@ -59,6 +59,8 @@ def _connections(given: ExecutorSite) -> Connections:
     finally:
         for name in set(_GOOGLE_FILES) - {"ca_file"}:
             (folder / name).unlink(missing_ok=True)
+        if not google.ca_file:
+            folder.rmdir()
     return systems
 
 

@@ -100,6 +100,8 @@ class Waves:
                 with self._copying:
                     self._gather(wave, float("inf"), close=True)
                     self.require_cluster()
+                    if self._site.engine == "spark":  # a task that Spark repeated may have left files
+                        self.sweep(wave.id, "", keep={file.path for file in wave.files})
                     wave.damaged.set_result(self._shipper.ship(wave.id, wave.files, wave.sent_ahead))
             except BaseException as error:
                 wave.damaged.set_exception(error)

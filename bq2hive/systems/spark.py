@@ -6,7 +6,6 @@ import base64
 import logging
 import os
 import pickle
-import re
 import sys
 import tempfile
 import zipfile
@@ -122,20 +121,6 @@ class SparkApplication:
         for kind, reader in self._readers.items():
             for name, value in kind.value:
                 reader.conf.set(name, value)
-        context = self.session.sparkContext
-        self.shares_our_python = (
-            bool(re.fullmatch(r"local(\[.*\])?", context.master)) and context.pythonExec == sys.executable
-        )
-        if self.shares_our_python:
-            paths = (context.environment.get("PYTHONPATH"), str(Path(__file__).parents[2]))
-            context.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-
-    @staticmethod
-    def schema_of_one_binary(name: str) -> Any:
-        """Given as text, a schema is sent to the JVM to be parsed again for each table."""
-        from pyspark.sql.types import BinaryType, StructType
-
-        return StructType().add(name, BinaryType())
 
     def ship_package(self) -> None:
         """So that executors run the very code that the driver does."""
