@@ -33,7 +33,7 @@ _JVM_OPTIONS = (
     "-Djavax.security.auth.useSubjectCredsOnly=false", "-Dorg.apache.logging.log4j.level=OFF",
 )  # fmt: skip
 # The JVM fills whatever heap it is given before it collects, so it is given what the statements in flight need.
-_HEAP_BYTES, _COPIES_OF_A_STATEMENT = 128 << 20, 8
+_LEAST_HEAP_BYTES, _COPIES_OF_A_STATEMENT = 384 << 20, 12
 _starting = threading.Lock()
 
 
@@ -92,10 +92,10 @@ def _start_jvm(settings: Hive) -> Any:
         raise Failed("A JDBC driver needs the Python package JPype1.", _INSTALL, "missing_extra") from None
     with _starting:
         if not jpype.isJVMStarted():
-            heap = _HEAP_BYTES + _COPIES_OF_A_STATEMENT * settings.jdbc.statement_bytes * settings.parallel_jobs
+            heap = _COPIES_OF_A_STATEMENT * settings.jdbc.statement_bytes * settings.parallel_jobs
             options = [
                 *_JVM_OPTIONS,
-                f"-Xmx{heap >> 20}m",
+                f"-Xmx{max(heap, _LEAST_HEAP_BYTES) >> 20}m",
                 *[f"-Djava.security.krb5.conf={os.environ.get('KRB5_CONFIG')}"] * ("KRB5_CONFIG" in os.environ),
             ]
             try:
