@@ -1,4 +1,4 @@
-"""Runs the benchmarks on a sandbox with Hive 3.1, HDFS and distcp, and prints the medians."""
+"""Runs the benchmarks on a sandbox with Hive, HDFS and distcp, and prints the medians."""
 
 from __future__ import annotations
 
@@ -39,25 +39,33 @@ def measure(root: Path, arguments: argparse.Namespace) -> Iterator[dict[str, Any
         tables = workloads.load(root, workload, arguments.scale)
         contest.prepare_bytes(systems, workload, tables)
         for _ in range(arguments.rounds):
-            yield from contest.play(root, systems, workload, tables, arguments.contender or contest.CONTENDERS)
+            yield from contest.play(root, systems, workload, tables, arguments.contender)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__, epilog="docs/speed.md describes each.")
+    add = parser.add_argument
+    add("--workload", action="append", choices=[*CONTESTS, *FEATURES], help="may repeat; default: the first four")
+    add("--contender", action="append", choices=contest.CONTENDERS, help="in those four; may repeat; default: all")
+    add("--rounds", type=int, default=3, help="of each contest; default: 3")
+    add("--scale", type=float, default=1, help="multiplies a contest's rows, or for `many` its tables")
+    add("--latency", type=int, metavar="MS", help="adds this to each round trip to Google, SSH and Hive")
+    add("--bandwidth", type=int, metavar="MB", help="caps the link from the bucket to the cluster, in MB a second")
+    add("--hive", choices=["2.3", "3.1", "4.0"], default="3.1")
+    add("--acid", action="store_true", help="leaves Hive 3.1's transaction manager on")
+    add("--json", action="store_true", help="prints every figure of the medians, not just the seconds")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.scale < 0.005 or min(arguments.latency or 0, arguments.bandwidth or 0) < 0:
+        parser.error("--rounds starts at 1, --scale at 0.005, and --latency and --bandwidth at 0")
+    arguments.contender = [name for name in contest.CONTENDERS if name in (arguments.contender or [name])]
+    if "floor" in arguments.contender and "bq2hive" not in arguments.contender:
+        parser.error("floor copies the files that bq2hive staged, so add --contender bq2hive")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    parser.add_argument(
-        "--workload", action="append", choices=[*CONTESTS, *FEATURES], help="default: the four contests"
-    )
-    parser.add_argument("--contender", action="append", choices=contest.CONTENDERS, help="floor must follow bq2hive")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows, or for `many` the tables")
-    parser.add_argument(
-        "--latency", type=int, metavar="MS", help="added to each round trip; also counts each link's bytes"
-    )
-    parser.add_argument("--bandwidth", type=int, metavar="MB", help="a second, from the bucket to the cluster")
-    parser.add_argument("--hive", choices=["2.3", "3.1", "4.0"], default="3.1")
-    parser.add_argument("--acid", action="store_true", help="leave Hive 3.1's transaction manager on")
-    parser.add_argument("--json", action="store_true")
-    arguments, rounds = parser.parse_args(), defaultdict(list)
+    arguments, rounds = parse_arguments(), defaultdict(list)
+    print("Starting the servers. Each result follows as JSON, and the medians at the end.", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="bq2hive-bench-") as name:
         lifecycle.up(Path(name), arguments.hive, settings={} if arguments.acid else WITHOUT_ACID)
         try:
@@ -77,4 +85,7 @@ def main() -> None:
     print(json.dumps({"results": medians}, indent=1) if arguments.json else "\n".join(lines))
 
 
-main()
+try:
+    main()
+except KeyboardInterrupt:
+    sys.exit(130)
