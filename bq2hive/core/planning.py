@@ -148,7 +148,6 @@ def _against_published(
     changed = frozenset(
         key for key, unit in plan.units.items() if not unit.fingerprint or unit.fingerprint != known.get(key)
     )
-    reaches_elsewhere = old.watermark and (not options.watermark or old.lookback not in (None, options.lookback or ""))
     if not force and (
         back := sorted(key for key in changed if key in old.units and old.units[key].kept and plan.units[key].rows != 0)
     ):
@@ -174,7 +173,7 @@ def _against_published(
         lined_up = not plan.table.partitioning
         why = "the source changed" + ("" if lined_up else ", and its Hive partitions do not line up with BigQuery's")
         return replace(plan, action="reload", why=why if plan.table.stored else "it may have changed", dropped=stale)
-    if reaches_elsewhere:
+    if old.watermark and (not options.watermark or old.lookback not in (None, options.lookback or "")):
         why = "`watermark` or `lookback` changed"
         return replace(plan, action="update", why=why, changed=frozenset(plan.units), dropped=stale)
     if changed and options.mode == "append" and not plan.layout.aligned:
@@ -266,9 +265,7 @@ def _notes(plan: TablePlan) -> list[str]:
         notes.append(f"Kept although gone from BigQuery: {a_few(sorted(plan.kept))}.")
     if plan.dropped and plan.published:
         rows = counted(sum(plan.published.units[key].rows for key in plan.dropped), "row")
-        notes += [f"Gone from BigQuery, so {rows} will leave Hive: {a_few(sorted(plan.dropped))}."] * (
-            options.mode == "overwrite"
-        )
+        notes.append(f"Gone from BigQuery, so {rows} will leave Hive: {a_few(sorted(plan.dropped))}.")
     if plan.action != "none":
         for key in plan.layout.keys:
             if key.rule == "column" and key.type == "string":
