@@ -70,7 +70,9 @@ class Rig:
 
     def load(self, table, columns, rows, **resource):
         fields = loading.parse_fields(columns) if isinstance(columns, str) else columns
-        loading.load_table(self.root, f"{self.db}.{table}", {"schema": {"fields": fields}} | resource, rows)
+        # The dataset's name is new in every run, so it must not seed the made-up rows.
+        definition = merged({"schema": {"fields": fields}, "sandbox": {"seed": table}}, resource)
+        loading.load_table(self.root, f"{self.db}.{table}", definition, rows)
 
     def run(self, *entries, site=None, force=False, verify=False, **defaults):
         result = bq2hive.run(self.manifest(*entries, **defaults), self.site(**site or {}), force=force, verify=verify)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import random
 import re
 import shlex
 import shutil
+from base64 import b64encode
 from datetime import datetime
 
 import pytest
@@ -58,7 +60,10 @@ def test_empty_tables_are_created_empty(rig, file_format):
 
 @pytest.mark.parametrize("transfer", ["gsutil", "sftp", *["gcloud"] * bool(shutil.which("gcloud"))])
 def test_each_route_through_the_masters_disk_keeps_to_its_cap(rig, transfer):
-    rig.load("t", "id INT64, d DATE, s STRING, f FLOAT64", 6000, **by_day("d"), sandbox={"partitions_to_fill": 4})
+    # Each day holds 25,600 bytes that no codec can shrink, so one day fits the cap and two do not.
+    noise = random.Random(0)
+    rows = [{"d": f"2024-01-0{n % 4 + 1}", "b": b64encode(noise.randbytes(256)).decode()} for n in range(400)]
+    rig.load("t", "d DATE, b BYTES", rows, **by_day("d"))
     rig.load("warm", "id INT64", ids(1))
     rig.publish("warm")
     log = rig.folder / "sizes"
@@ -68,7 +73,7 @@ def test_each_route_through_the_masters_disk_keeps_to_its_cap(rig, transfer):
     outcome = rig.publish("t", site={"transfer": transfer, "master": site["master"] | {"wave_bytes": 40_000}})
     sizes = list(map(int, log.read_text().split()))
     assert len(sizes) > 1 and max(sizes) <= 40_000 and sum(sizes) == outcome.bytes_copied + 1
-    assert rig.sql("SELECT count(*) FROM t") == [(6000,)]
+    assert rig.sql("SELECT count(*) FROM t") == [(400,)]
     assert rig.staged() == []
 
 

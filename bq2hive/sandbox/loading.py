@@ -51,15 +51,15 @@ def load_folder(root: Path, source: Path, made_up_rows: int) -> int:
 
 
 def load_table(root: Path, source: str, resource: Mapping[str, Any] | Sequence[Any], rows: Rows) -> None:
-    """A view with no rows of its own runs its query. A table's `sandbox.partitions_to_fill` spreads made-up rows."""
+    """A view with no rows of its own runs its query. A table's `sandbox` holds the options of `make_rows`."""
     resource = dict(resource) if isinstance(resource, Mapping) else {"schema": {"fields": resource}}
     name = TableName(PROJECT, *source.split(".", 1))
     table = SourceTable.from_api(name, resource)
     fields = [*table.fields, *filter(None, [table.field(PARTITION_TIME)])]
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     if isinstance(rows, int):
-        spread = resource.get("sandbox", {}).get("partitions_to_fill", 5)
-        stored = None if table.view_sql else make_rows(table, resource["schema"]["fields"], rows, spread)
+        options = {k: v for k, v in resource.get("sandbox", {}).items() if k in ("partitions_to_fill", "seed")}
+        stored = None if table.view_sql else make_rows(table, resource["schema"]["fields"], rows, **options)
     elif isinstance(rows, pa.Table):
         stored = _conformed(rows, fields, today)
     else:

@@ -1,4 +1,4 @@
-"""Rows for any schema. They are seeded by the table's name, and made a column at a time so that millions are quick."""
+"""Rows for any schema. They are seeded, and made a column at a time so that millions are quick."""
 
 from __future__ import annotations
 
@@ -27,15 +27,18 @@ _TEXTS = {
 }
 
 
-def make_rows(table: SourceTable, api_fields: Sequence[Mapping[str, Any]], count: int, partitions: int = 5) -> pa.Table:
-    random = np.random.default_rng(zlib.crc32(str(table.name).encode()))
+def make_rows(
+    table: SourceTable, api_fields: Sequence[Mapping[str, Any]], count: int, partitions_to_fill: int = 5, seed: str = ""
+) -> pa.Table:
+    """The seed is the table's full name, unless one is given."""
+    random = np.random.default_rng(zlib.crc32((seed or str(table.name)).encode()))
     columns = {
         field.name: _column(field, api, count, random) for field, api in zip(table.fields, api_fields, strict=True)
     }
     if by := table.partitioning:
         field = table.field(by.column)
         assert field
-        steps = np.arange(count) * partitions // max(count, 1)
+        steps = np.arange(count) * partitions_to_fill // max(count, 1)
         if by.unit == "range":
             columns[field.name] = pa.array(np.minimum(by.start + steps * by.interval, by.end - 1))
         else:
