@@ -33,15 +33,16 @@ def findings_that_matter(plan: TablePlan, written: Written) -> Findings:
     return {hazard: paths for hazard, paths in found.items() if paths}
 
 
-def partitions_of_files(plan: TablePlan, load_id: str, written: Written) -> list[Partition]:
+def load_of_files(plan: TablePlan, load_id: str, encoding: Encoding, written: Written) -> Load:
     rows: Counter[Values] = Counter()
     for file in written.files:
         rows[file.partition] += file.rows
     names = [key.name for key in plan.layout.keys]
-    return [
+    fresh = [
         Partition(values, f"{plan.root}/loads/{load_id}/{folder_name(names, values)}".rstrip("/"), count)
         for values, count in rows.items()
     ]
+    return next_load(plan, load_id, encoding, written, fresh)
 
 
 def next_load(

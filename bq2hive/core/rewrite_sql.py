@@ -73,11 +73,16 @@ class Rewrite:
         rows = f"({self.base}) old JOIN ({self.incoming}) fresh ON {_same(self.merge_keys)}"
         return f"SELECT DISTINCT {keys} FROM {rows}"
 
-    def apply_to_acid(self, target: Target, delta: Target) -> str:
-        """Hive cannot update a partition or bucket column, so a row that moves is deleted and inserted again."""
+    @property
+    def takes_changes_only(self) -> bool:
+        return self.definition.table_type == "acid" and self.mode != "overwrite"
+
+    def apply_in_place(self, target: Target, delta: Target) -> str:
+        """Hive cannot update a partition or bucket column, so a row that MERGE moves is deleted and inserted again."""
         definition = self.definition
-        if self.mode == "append":
-            return insert(target, definition, select_all(delta, definition), "INTO")
+        if not self.takes_changes_only or self.mode == "append":
+            how = "INTO" if self.takes_changes_only else "OVERWRITE"
+            return insert(target, definition, select_all(delta, definition), how)
         fixed = [*definition.key_names, *definition.bucket_by]
         stays = _same(fixed) or "TRUE"
         updated = [column.name for column in definition.columns if column.name not in (*fixed, *self.merge_keys)]

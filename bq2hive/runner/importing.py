@@ -65,7 +65,9 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
             vars(outcome).update(vars(described(plan.job, planned)), source=request.uri)
             outcome.why = f"{counted(len(plan.changed), 'new file')}" if outcome.status == "planned" else outcome.why
             if outcome.status == "planned" and dry_run:
-                outcome.ddl = preview.statements(planned, choose(plan, session.profile_of(plan), {}))
+                outcome.ddl = preview.statements(
+                    session.systems.hive, planned, choose(plan, session.profile_of(plan), {})
+                )
             elif outcome.status == "planned":
                 staging = Staging(session, plan, outcome, partial(_read, session, bucket, plan, files))
                 try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bq2hive.core import hiveql, loads, textrows
 from bq2hive.core.choice import Choice, NeedsReload, choose
 from bq2hive.core.errors import Refused
-from bq2hive.core.ledger import Load
+from bq2hive.core.ledger import Load, new_id
 from bq2hive.core.names import Target
 from bq2hive.core.outcome import Outcome
 from bq2hive.core.planning import gone_from_source
@@ -18,8 +18,7 @@ from bq2hive.runner.session import Session
 from bq2hive.runner.staging import Staging
 from bq2hive.steps import check, preflight
 from bq2hive.steps.plan import Planned
-from bq2hive.steps.preview import staged_rows
-from bq2hive.steps.rewrite import Rewriter
+from bq2hive.steps.rewrite import Rewriter, staged_rows
 from bq2hive.steps.textsink import TextSpec
 
 
@@ -83,8 +82,7 @@ class Migration:
                 return load
 
     def _publish_files(self, choice: Choice, written: Written) -> Load:
-        plan, load_id = self.plan, self.staging.load_id
-        load = loads.next_load(plan, load_id, choice.final, written, loads.partitions_of_files(plan, load_id, written))
+        plan, load = self.plan, loads.load_of_files(self.plan, self.staging.load_id, choice.final, written)
 
         def check_shadow(shadow: Target) -> None:
             self._read_back(shadow, load, written)
@@ -113,7 +111,8 @@ class Migration:
             return self._have_hive_write(choice, written, incoming)
 
     def _have_hive_write(self, choice: Choice, written: Written, incoming: str) -> Load:
-        load = Rewriter(self.plan, self.planned.existing, self.publisher, choice.final, written).publish(incoming)
+        rewriter = Rewriter(self.plan, self.planned.existing, self.publisher, choice.final, written)
+        load = rewriter.publish(incoming, new_id())
         self._passed("digests" if self.plan.builds_on is None else "digests_of_new_rows")
         return load
 

@@ -110,7 +110,7 @@ def _preview(session: Session, outcome: Outcome, planned: Planned) -> None:
     plan = planned.plan
     profile_of = session.profiles.known_or_assumed(plan.route)
     choice = choose(plan, profile_of, {})
-    outcome.encoding, outcome.ddl = choice.final.name, preview.statements(planned, choice)
+    outcome.encoding, outcome.ddl = choice.final.name, preview.statements(session.systems.hive, planned, choice)
     outcome.cost = costs.estimate(outcome, session.site, plan.route)
     outcome.provisional = session.profiles.known(kind_of(plan.route, choice.final.by_hive)) is None
     outcome.fallbacks = [

@@ -1,75 +1,91 @@
-"""The statements that a run would execute, built by the run's own functions from predicted rows."""
+"""The statements that a run would execute: its own publisher and rewriter, rehearsed on predicted rows."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
-from bq2hive.core import hiveql, loads, rewrite_sql, switching, textrows
+from bq2hive.core import hiveql, loads, textrows
 from bq2hive.core.choice import Choice
-from bq2hive.core.encodings import Encoding
+from bq2hive.core.digest import Digest
 from bq2hive.core.googlesql import REST
+from bq2hive.core.layout import Definition
 from bq2hive.core.ledger import Load, without_ledger
-from bq2hive.core.partitions import Values
+from bq2hive.core.names import Target
+from bq2hive.core.partitions import Values, folder_name
 from bq2hive.core.records import StagedFile, TablePlan, Written
+from bq2hive.core.rewrite_sql import Rewrite
 from bq2hive.core.units import first_key_value
-from bq2hive.steps import rewrite
 from bq2hive.steps.plan import Planned
+from bq2hive.steps.publish import Publisher
+from bq2hive.steps.rewrite import Digests, Rewriter, staged_rows
 from bq2hive.steps.textsink import TextSpec
+from bq2hive.systems.hive import Hive
 
 LOAD_ID = "LOAD_ID"
 
 
-def statements(planned: Planned, choice: Choice) -> list[str]:
+def statements(hive: Hive, planned: Planned, choice: Choice) -> list[str]:
     """Partitions that only the rows can tell of are left out: those of custom keys, and BigQuery's NULL one."""
-    plan, existing, target = planned.plan, planned.existing, planned.plan.job.target
-    written = _predicted(plan)
-    load = loads.next_load(plan, LOAD_ID, choice.final, written, loads.partitions_of_files(plan, LOAD_ID, written))
-    ledger, definition, found = loads.next_ledger(plan, load), load.definition, list[str]()
+    plan, written = planned.plan, _predicted(planned.plan)
+    publisher = _SilentPublisher(hive, plan.job.target, lambda: None)
     if choice.final.by_hive:
-        found, incoming = _incoming(plan, choice, written, load)
-        preparation, step = rewrite.plan_rewrite(plan, definition, incoming)
-        in_place = definition.table_type != "external" and plan.builds_on is not None
-        output, create = rewrite.output_table(plan, definition, LOAD_ID, plan.builds_on is None)
-        touched = [file.partition for file in written.files] or [(None,) * len(definition.keys)]
-        select = step.result(touched, only_new=in_place and rewrite.takes_changes_only(step))
-        found += [*preparation, create, rewrite_sql.insert(output, definition, select)]
-        if in_place:
-            found += [
-                rewrite.apply_in_place(step, target, output),
-                hiveql.set_properties(target, ledger.to_properties()),
-            ]
-        elif definition.table_type != "external":
-            found += [hiveql.set_properties(output, existing.carried | ledger.to_properties())]
-            found += switching.swap(target, bool(plan.ledger), plan.foreign)
-            found += [hiveql.drop_table(target.working("old"))] * bool(plan.ledger)
-    if definition.table_type == "external":
-        switch = switching.plan_switch(target, plan.ledger, ledger, plan.full, plan.foreign, existing.carried)
-        found += [*switch.build, *switch.publish]
-        found += [hiveql.drop_table(target.working("old"))] * bool(switch.swaps and plan.ledger)
-    if choice.final.by_hive:
-        created = {f"{target.table}__bq2hive_{name}" for name in ("out", "in", "base", "text_RUN", "text_RUNf")}
-        for name in sorted(created, reverse=True):
-            if any(f"TABLE {hiveql.table_name(target._replace(table=name))} (" in statement for statement in found):
-                found.append(hiveql.drop_table(target._replace(table=name)))
-    return [without_ledger(statement) for statement in found]
+        preparation, incoming = _incoming(plan, choice, written)
+        publisher.run(preparation)
+        _SilentRewriter(plan, planned.existing, publisher, choice.final, written).publish(incoming, LOAD_ID)
+        publisher.tidy_up()
+    else:
+        ledger = loads.next_ledger(plan, loads.load_of_files(plan, LOAD_ID, choice.final, written))
+        publisher.publish(planned.existing, ledger, plan.full, lambda shadow: None)
+    return publisher.executed
 
 
-def staged_rows(plan: TablePlan, load_id: str, encoding: Encoding, written: Written) -> tuple[Load, list[str], str]:
-    """A table over files that Hive is to rewrite: its record, its statements, and a SELECT of its rows."""
-    alone = replace(plan, action="create", ledger=None, kept=frozenset())
-    load = loads.next_load(alone, load_id, encoding, written, loads.partitions_of_files(plan, load_id, written))
-    definition = plan.layout.definition(encoding.format, loads.kept_keys(plan, written))
-    load = replace(load, definition=replace(definition, table_type="external", bucket_by=(), bucket_count=0))
-    table = plan.job.target.working("in")
-    return load, switching.external_table(table, load), rewrite_sql.select_all(table, load.definition)
+class _SilentPublisher(Publisher):
+    """Notes each statement, and sends Hive none."""
+
+    def run(self, statements: Iterable[str]) -> None:
+        self.executed += map(without_ledger, statements)
+
+    def run_job(self, statement: str) -> None:
+        self.executed.append(statement)
+
+    def check_partitions(self, table: Target, load: Load) -> None:
+        pass
+
+    def carry_grants(self, old: Target) -> None:
+        pass
+
+    def tidy_up(self) -> None:
+        def created(name: str) -> bool:
+            return any(f"TABLE {hiveql.table_name(self.target.working(name))} (" in sql for sql in self.executed)
+
+        self.drop_working(list(filter(created, ("out", "in", "base", "text_RUN", "text_RUNf"))))
 
 
-def _incoming(plan: TablePlan, choice: Choice, written: Written, load: Load) -> tuple[list[str], str]:
+class _SilentRewriter(Rewriter):
+    """Takes every check as passed, and every predicted partition as touched."""
+
+    def _expected(self, rewrite: Rewrite, whole: bool) -> tuple[set[Values], Digests]:
+        predicted = {file.partition: Digest() for file in self.written.files}
+        return set(predicted), predicted
+
+    def _to_write(self, touched: set[Values]) -> list[Values]:
+        return [file.partition for file in self.written.files] or [(None,) * len(self.plan.layout.keys)]
+
+    def _check_output(self, output: Target, definition: Definition, wanted: Digests | str) -> Mapping[Values, str]:
+        predicted = (file.partition for file in self.written.files)
+        return {(): ""} | {values: folder_name(definition.key_names, values) for values in predicted}
+
+    def _check_applied(self, definition: Definition, touched: set[Values], expected: Digests) -> None:
+        pass
+
+
+def _incoming(plan: TablePlan, choice: Choice, written: Written) -> tuple[list[str], str]:
     if choice.staged:
         return staged_rows(plan, LOAD_ID, choice.staged, written)[1:]
     spec = TextSpec(plan.job.target.working("text_RUN"), 0)
     chunk = StagedFile("CHUNK", (), 0, 0, "", "", ())
-    overlay, select = spec.typed_rows("TEXT_TABLE_FOLDER", plan.layout.columns, load.definition, [chunk])
+    definition = plan.layout.definition(choice.final.format, loads.kept_keys(plan, written))
+    overlay, select = spec.typed_rows("TEXT_TABLE_FOLDER", plan.layout.columns, definition, [chunk])
     insert = textrows.insert_lines(spec.table, chunk.path, b"").replace("unbase64('')", "unbase64('ROWS')")
     return [textrows.create_lines_table(spec.table), insert, *overlay], select
 

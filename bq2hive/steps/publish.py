@@ -30,6 +30,10 @@ class Publisher:
             self.hive.execute(statement)
             self.executed.append(without_ledger(statement))
 
+    def run_job(self, statement: str) -> None:
+        self.hive.execute_job(statement)
+        self.executed.append(statement)
+
     def publish(self, existing: Existing, ledger: Ledger, full: bool, check: Callable[[Target], None]) -> None:
         """Publishes folders that are already in the warehouse, after `check` has passed on a shadow table."""
 
@@ -39,7 +43,7 @@ class Publisher:
             shadow = self.target.working("new")
             self.run(switch.build)
             if switch.build:
-                check_partitions(self.hive, shadow, ledger.current.definition, switch.shadow.locations)
+                self.check_partitions(shadow, switch.shadow)
                 check(shadow)
             self.still_ours()
             self.run(switch.publish)
@@ -56,6 +60,9 @@ class Publisher:
         self.run(switching.swap(self.target, bool(existing.ledger), foreign))
         if existing.ledger:
             self.retire_old()
+
+    def check_partitions(self, table: Target, load: Load) -> None:
+        check_partitions(self.hive, table, load.definition, load.locations)
 
     def _repeat_until_published(self, existing: Existing, load: Load, attempt: Callable[[Existing], None]) -> None:
         """After a lost connection a statement's fate is unknown, so the next attempt looks at the table afresh."""
@@ -88,8 +95,7 @@ class Publisher:
                 working, exists = working - {successor}, True
             if "old" in working:
                 self.retire_old()
-        # A table that is laid over another's files has the longer name, and goes first.
-        self.run(hiveql.drop_table(target.working(name)) for name in sorted(working - {"old"}, reverse=True))
+        self.drop_working(working - {"old"})
         existing = describe(self.hive, target, target) if exists else Existing()
         ledger = existing.ledger
         if not (ledger and ledger.pending):
@@ -98,9 +104,16 @@ class Publisher:
         self.run(switching.switch_in_place(target, ledger.current, finished))
         return replace(existing, ledger=finished)
 
+    def drop_working(self, names: Collection[str]) -> None:
+        # A table that is laid over another's files has the longer name, and goes first.
+        self.run(hiveql.drop_table(self.target.working(name)) for name in sorted(names, reverse=True))
+
     def retire_old(self) -> None:
-        """Grants in the metastore follow a table through a rename. Ranger's follow the name, and need nothing."""
         old = self.target.working("old")
+        self.carry_grants(old)
+        self.run([hiveql.drop_table(old)])
+
+    def carry_grants(self, old: Target) -> None:
+        """Grants in the metastore follow a table through a rename. Ranger's follow the name, and need nothing."""
         if grants := self.hive.grants(old):
             self.run(hiveql.grant(self.target, *grant) for grant in sorted(grants - self.hive.grants(self.target)))
-        self.run([hiveql.drop_table(old)])

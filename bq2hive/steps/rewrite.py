@@ -13,9 +13,9 @@ from bq2hive.core.digest import Digest
 from bq2hive.core.encodings import Encoding
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.layout import Definition
-from bq2hive.core.ledger import Load, Partition, new_id
+from bq2hive.core.ledger import Load, Partition
 from bq2hive.core.names import Target
-from bq2hive.core.partitions import Values, describe
+from bq2hive.core.partitions import Values, describe, sort_key
 from bq2hive.core.records import TablePlan, Written
 from bq2hive.core.rewrite_sql import Rewrite
 from bq2hive.steps import check
@@ -27,7 +27,17 @@ from bq2hive.systems.hive import Mode
 Digests = Mapping[Values, Digest]
 
 
-def plan_rewrite(plan: TablePlan, definition: Definition, incoming: str) -> tuple[list[str], Rewrite]:
+def staged_rows(plan: TablePlan, load_id: str, encoding: Encoding, written: Written) -> tuple[Load, list[str], str]:
+    """A table over files that Hive is to rewrite: its record, its statements, and a SELECT of its rows."""
+    alone = replace(plan, action="create", ledger=None, kept=frozenset())
+    load = loads.load_of_files(alone, load_id, encoding, written)
+    definition = plan.layout.definition(encoding.format, loads.kept_keys(plan, written))
+    load = replace(load, definition=replace(definition, table_type="external", bucket_by=(), bucket_count=0))
+    table = plan.job.target.working("in")
+    return load, switching.external_table(table, load), rewrite_sql.select_all(table, load.definition)
+
+
+def _plan_rewrite(plan: TablePlan, definition: Definition, incoming: str) -> tuple[list[str], Rewrite]:
     """The statements that make the old rows readable in the new definition, and the SQL step itself."""
     options, old, target = plan.job.options, plan.builds_on, plan.job.target
     statements, base = [], None
@@ -56,7 +66,7 @@ def _read_again(plan: TablePlan, old: Load, definition: Definition) -> str | Non
     return f"({hiveql.in_partitions(definition.keys, partitions)})" if partitions else None
 
 
-def output_table(plan: TablePlan, definition: Definition, load_id: str, whole: bool) -> tuple[Target, str]:
+def _output_table(plan: TablePlan, definition: Definition, load_id: str, whole: bool) -> tuple[Target, str]:
     """Where Hive writes, and its CREATE: a new load folder, the managed table to be, or a scratch table."""
     target = plan.job.target
     if definition.table_type == "external":
@@ -69,16 +79,6 @@ def output_table(plan: TablePlan, definition: Definition, load_id: str, whole: b
     return target.working("out"), hiveql.create_table(target.working("out"), scratch, None)
 
 
-def apply_in_place(rewrite: Rewrite, target: Target, output: Target) -> str:
-    if takes_changes_only(rewrite):
-        return rewrite.apply_to_acid(target, output)
-    return rewrite_sql.insert(target, rewrite.definition, rewrite_sql.select_all(output, rewrite.definition))
-
-
-def takes_changes_only(rewrite: Rewrite) -> bool:
-    return rewrite.definition.table_type == "acid" and rewrite.mode != "overwrite"
-
-
 @dataclass
 class Rewriter:
     plan: TablePlan
@@ -87,31 +87,23 @@ class Rewriter:
     encoding: Encoding
     written: Written
 
-    def publish(self, incoming: str) -> Load:
-        plan, old, load_id = self.plan, self.plan.builds_on, new_id()
+    def publish(self, incoming: str, load_id: str) -> Load:
+        plan, old = self.plan, self.plan.builds_on
         kept_keys = loads.kept_keys(plan, self.written)
         definition = plan.layout.definition(self.encoding.format, kept_keys)
-        preparation, rewrite = plan_rewrite(plan, definition, incoming)
+        preparation, rewrite = _plan_rewrite(plan, definition, incoming)
         self.publisher.run(preparation)
         # Files that Hive wrote lack the key's column, so if it must now stay in the table, all are written again.
         whole = old is None or kept_keys != old.kept_keys
         touched, expected = self._expected(rewrite, whole)
-        output, create = output_table(plan, definition, load_id, whole)
-        in_place = definition.table_type != "external" and not whole
+        output, create = _output_table(plan, definition, load_id, whole)
+        only_changes = rewrite.takes_changes_only and not whole
         fresh = []
-        if touched or whole:
+        if whole or self._to_write(touched):
             self.publisher.run([create])
-            select = rewrite.result(touched, only_new=in_place and takes_changes_only(rewrite))
-            self._job(rewrite_sql.insert(output, definition, select))
-            wanted = (
-                self._digests(f"({select}) changes", definition)
-                if in_place and takes_changes_only(rewrite)
-                else expected
-            )
-            self._require_equal(wanted, self._digests(hiveql.table_name(output), definition), definition)
-            folders: dict[Values, str] = (
-                check.listed_partitions(self.publisher.hive, output) if definition.keys else {(): ""}
-            )
+            select = rewrite.result(self._to_write(touched), only_new=only_changes)
+            self.publisher.run_job(rewrite_sql.insert(output, definition, select))
+            folders = self._check_output(output, definition, select if only_changes else expected)
             folder = f"{plan.root}/loads/{load_id}" if definition.table_type == "external" else ""
             rows = {values: expected[values].rows for values in expected} or ({} if definition.keys else {(): 0})
             fresh = [Partition(v, f"{folder}/{folders[v]}".rstrip("/") if folder else "", n) for v, n in rows.items()]
@@ -125,6 +117,15 @@ class Rewriter:
             self._apply(rewrite, output, touched, expected, load)
             self.publisher.run([hiveql.set_properties(plan.job.target, ledger.to_properties())])
         return load
+
+    def _to_write(self, touched: set[Values]) -> list[Values]:
+        return sorted(touched, key=sort_key)
+
+    def _check_output(self, output: Target, definition: Definition, wanted: Digests | str) -> Mapping[Values, str]:
+        """Compares it with digests, or with those of a SELECT. Returns the folder that Hive gave each partition."""
+        wanted = self._digests(f"({wanted}) changes", definition) if isinstance(wanted, str) else wanted
+        self._require_equal(wanted, self._digests(hiveql.table_name(output), definition), definition)
+        return check.listed_partitions(self.publisher.hive, output) if definition.keys else {(): ""}
 
     def _expected(self, rewrite: Rewrite, whole: bool) -> tuple[set[Values], Digests]:
         """The partitions to write, and the digests that they must then have."""
@@ -155,19 +156,18 @@ class Rewriter:
         target, definition, old = self.plan.job.target, rewrite.definition, self.plan.builds_on
         assert old
         self.publisher.still_ours()
-        if touched:
-            self._job(apply_in_place(rewrite, target, output))
+        if self._to_write(touched):
+            self.publisher.run_job(rewrite.apply_in_place(target, output))
         gone = [values for values in old.locations if values not in load.locations]
         self.publisher.run(hiveql.drop_partitions(target, definition.key_names, gone))
         if touched:
-            changed = f"{hiveql.table_name(target)} WHERE {hiveql.in_partitions(definition.keys, touched)}"
-            if check.differing(expected, self._digests(changed, definition)):
-                cause = "After Hive applied the checked rows, the table does not hold what it should."
-                raise Failed(cause, "If nothing else writes to it, reload it with --force.", "digest_mismatch")
+            self._check_applied(definition, touched, expected)
 
-    def _job(self, statement: str) -> None:
-        self.publisher.hive.execute_job(statement)
-        self.publisher.executed.append(statement)
+    def _check_applied(self, definition: Definition, touched: set[Values], expected: Digests) -> None:
+        changed = f"{hiveql.table_name(self.plan.job.target)} WHERE {hiveql.in_partitions(definition.keys, touched)}"
+        if check.differing(expected, self._digests(changed, definition)):
+            cause = "After Hive applied the checked rows, the table does not hold what it should."
+            raise Failed(cause, "If nothing else writes to it, reload it with --force.", "digest_mismatch")
 
     def _digests(self, source: str, definition: Definition) -> Digests:
         return check.hive_digests(self.publisher.hive, source, definition.key_names, self.plan.layout.columns)
