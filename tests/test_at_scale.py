@@ -12,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from bq2hive.sandbox import processes
+from bq2hive.sandbox import analyst, processes
 
 from rig import by_day, command, ids
 
@@ -44,9 +44,8 @@ def test_220_tables_then_one_of_them_again(rig):
     load(7, version=1)
     code, tables = rig.cli_json("run", manifest, "--table", f"{rig.db}.t7")
     assert (code, list(tables)) == (0, ["t7"])
-    assert [rig.rows(f"t{table}") for table in range(220)] == [
-        rows(table, version=int(table == 7)) for table in range(220)
-    ]
+    found = analyst.query_each(rig.root, *(f"SELECT * FROM {rig.db}.t{table}" for table in range(220)))
+    assert list(map(sorted, found)) == [rows(table, version=int(table == 7)) for table in range(220)]
 
 
 def test_a_thousand_shards(rig):

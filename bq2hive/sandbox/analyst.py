@@ -22,17 +22,23 @@ _HAS_ROWS = re.compile(r"(?is)\s*(--[^\n]*\n\s*)*(\(|select|with|from|show|desc|
 
 def query(root: Path, *statements: str) -> Rows:
     """Returns the rows of the last statement."""
+    return query_each(root, *statements)[-1]
+
+
+def query_each(root: Path, *statements: str) -> list[Rows]:
     settings = load_yaml(root / "site.yaml", Site).hive
     if not processes.running(root):
         raise Failed(f"The sandbox in {root} is down.", f"Start it with: bq2hive sandbox up {root}")
-    rows: Rows = []
+    results = []
     with closing(ThriftSession(settings, str(settings.host), settings.port, direct_socket)) as session:
         for statement in statements:
             try:
-                rows = session.run(statement.strip().removesuffix(";"), bool(_HAS_ROWS.match(statement)), False)
+                results.append(
+                    session.run(statement.strip().removesuffix(";"), bool(_HAS_ROWS.match(statement)), False)
+                )
             except StatementError as error:
                 raise Failed(str(error).partition("\n\tat ")[0][:2000], reason="hive_rejected") from None
-    return rows
+    return results
 
 
 def as_json(value: Any) -> Any:

@@ -16,6 +16,7 @@ from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
 
 # Short-lived JVMs on a small machine start sooner without the optimising compiler.
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true")
+_ARCHIVE = "classes.jsa"
 _LOG4J = """log4j.rootLogger=WARN,console
 log4j.appender.console=org.apache.log4j.ConsoleAppender
 log4j.appender.console.target=System.err
@@ -47,6 +48,15 @@ def install_local_commands(root: Path) -> None:
     jars = spark_home() / "jars"
     wanted = ("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "commons-logging-*", "log4j-*")
     _install_commands(root, [str(jar) for pattern in wanted for jar in jars.glob(pattern)])
+    rehearse(root, "fs", "-put", root / "hadoop" / "core-site.xml", root / "hadoop" / "rehearsal")
+
+
+def rehearse(root: Path, *arguments: str | Path) -> None:
+    """Archives the classes that this command loads, which halves the start-up of later ones. It may fail."""
+    record = f"-XX:ArchiveClassesAtExit={root / 'hadoop' / _ARCHIVE}"
+    subprocess.run(
+        [root / "bin" / "hadoop", *arguments], capture_output=True, env=os.environ | {"HADOOP_CLASS_SHARING": record}
+    )
 
 
 def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[str, list[Server]]:
@@ -96,7 +106,9 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
     jars = toolchain.jars("hadoop", toolchain.HADOOP_JARS)
     splitter = Path(__file__).with_name("SplitAsOnYarn.java")
     toolchain.call([toolchain.java8() / "javac", "-proc:none", "-cp", f"{jars}/*", "-d", conf, splitter])
-    java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR))])
+    own_jar = conf / "splitter.jar"  # Java archives no class that comes from a folder
+    toolchain.call([toolchain.java8() / "jar", "cf", own_jar, "-C", conf, "SplitAsOnYarn.class"])
+    java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR)), str(own_jar)])
     name_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
     data_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
     toolchain.call([*name_node, "-format", "-force"])
@@ -113,19 +125,17 @@ def _install_commands(root: Path, class_path: list[str]) -> list[str]:
         "-cp",
         os.pathsep.join([*class_path, str(conf)]),
     ]
-    # An archive of the classes that a command loads halves its start-up. Without one, Java just starts more slowly.
-    archive = conf / "classes.jsa"
-    warm_up = [*java, f"-XX:ArchiveClassesAtExit={archive}", "org.apache.hadoop.fs.FsShell", "-ls", f"file://{conf}"]
-    subprocess.run(warm_up, capture_output=True)
     script = f"""#!/bin/sh
 case "$1" in
   fs|dfs) main=org.apache.hadoop.fs.FsShell ;;
   distcp) main="org.apache.hadoop.tools.DistCp -Ddistcp.uniformsize.strategy.impl=SplitAsOnYarn" ;;
   dfsadmin) main=org.apache.hadoop.hdfs.tools.DFSAdmin ;;
-  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin" >&2; exit 1 ;;
+  credential) main=org.apache.hadoop.security.alias.CredentialShell ;;
+  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin, credential" >&2; exit 1 ;;
 esac
 shift
-exec {shlex.join([*java, f"-XX:SharedArchiveFile={archive}", "-Xlog:disable"])} -Xmx1g $main "$@"
+archive={shlex.quote(f"-XX:SharedArchiveFile={conf / _ARCHIVE}")}
+exec {shlex.join(java)} "${{HADOOP_CLASS_SHARING:-$archive}}" -Xlog:disable -Xmx1g $main "$@"
 """
     for name in ("hadoop", "hdfs"):
         (root / "bin" / name).write_text(script)

@@ -117,6 +117,7 @@ def _common_settings(home: Path, port: int) -> dict[str, object]:
         "hive.server2.thrift.port": port,
         "hive.server2.thrift.bind.host": LOOPBACK,
         "hive.server2.enable.doAs": "false",
+        "hive.hmshandler.retry.interval": "200ms",
         "hive.exec.local.scratchdir": home / "scratch",
         "hive.downloaded.resources.dir": home / "resources" / "${hive.session.id}",
         "hive.querylog.location": home / "queries",
@@ -133,5 +134,7 @@ def _jvm_options(home: Path, timezone: str) -> list[str]:
         f"-Duser.timezone={timezone}",
         "-Dfile.encoding=UTF-8",
         "-Dderby.system.durability=test",
+        # Concurrent DDL can deadlock Derby on its table of sequences. Hive then tries again, but only after this wait.
+        "-Dderby.locks.deadlockTimeout=1",
         f"-Dlog4j.configurationFile={home / 'log4j2.properties'}",
     ]

@@ -117,6 +117,7 @@ def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, 
             server.wait_until_listening()
         warehouse = f"{file_system}/data/bigquery"
         servers.append(hiveserver.start_apache_hive(root, hive, timezone, file_system, settings))
+        hadoop.rehearse(root, "distcp", f"gs://{BUCKET}/", (root / "tls" / "ca.pem").as_uri(), "/tmp/rehearsal")
     _install_google_commands(root, gcs_port)
     for server in servers:
         server.wait_until_listening()
