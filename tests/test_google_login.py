@@ -1,9 +1,12 @@
-"""Impersonation and an HTTP proxy, through Google's real clients. The IAM service and the proxy are stand-ins."""
+"""Logins and a proxy, through Google's real clients. The token services and the proxy are stand-ins."""
 
+import json
 import socket
 import socketserver
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -69,3 +72,42 @@ def test_a_run_as_another_account_through_a_proxy(rig, proxy):
     assert done.returncode == 0 and rig.rows("t") == [(1,), (2,)]
     assert "planted-own-token" not in done.stdout + done.stderr
     assert proxy.asked == {value.removeprefix("https://") for key, value in google.items() if key.endswith("endpoint")}
+
+
+@pytest.fixture
+def token_service():
+    """`asked` collects the forms that were posted to it."""
+
+    class Tokens(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.asked.append(dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode())))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"access_token": "granted", "expires_in": 3600}).encode())
+
+    with ThreadingHTTPServer((LOOPBACK, 0), Tokens) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.hives("3.1")
+def test_distcp_logs_in_with_secrets_from_a_credential_provider(rig, token_service):
+    provider = f"jceks://hdfs/tmp/{rig.db}.jceks"
+    secrets = {"fs.gs.auth.client.secret": "planted-secret", "fs.gs.auth.refresh.token": "planted-refresh"}
+    for name, value in secrets.items():
+        rig.hadoop("credential", "create", name, "-value", value, "-provider", provider)
+    settings = {
+        "fs.gs.auth.type": "USER_CREDENTIALS",
+        "fs.gs.auth.client.id": "migration",
+        "fs.gs.token.server.url": f"http://{LOOPBACK}:{token_service.server_address[1]}/token",
+    }
+    commands = rig.folder / "commands"
+    site = rig.replace_program("hadoop", f'echo "$@" >>{commands}; exec $REAL "$@"')
+    site["distcp"] = {"credential_provider": provider, "settings": settings}
+    rig.load("t", "id INT64", ids(1, 2))
+    done = rig.cli("run", rig.manifest("t"), "--verbose", site=site)
+    assert done.returncode == 0 and rig.rows("t") == [(1,), (2,)]
+    assert {(form["client_secret"], form["refresh_token"]) for form in token_service.asked} == {tuple(secrets.values())}
+    assert provider in commands.read_text() and "planted" not in commands.read_text() + done.stdout + done.stderr
