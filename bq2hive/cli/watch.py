@@ -47,7 +47,7 @@ class Watcher(Progress):
         self._stages: dict[str, str] = {}
         self._read: Counter[str] = Counter()
         self._done: set[str] = set()
-        self._rows = 0
+        self._rows, self._share, self._due = 0, 0.0, 0.0
 
     def planned(self, outcomes: Sequence[Outcome]) -> None:
         self._work, self._started = outcomes, time.monotonic()
@@ -80,7 +80,11 @@ class Watcher(Progress):
             size = size_text(self._read.total())
         if not self._work:
             return 0, "Planning"
-        left = f", about {duration_text((time.monotonic() - self._started) * (total / done - 1))} left" if done else ""
+        # A copy reports nothing until it ends, so the estimate counts down from the last news instead of growing.
+        now = time.monotonic()
+        if done and done / total != self._share:
+            self._share, self._due = done / total, self._started + (now - self._started) * total / done
+        left = f", about {duration_text(self._due - now)} left" if self._due > now else ""
         counts = f"{len(self._done)}/{counted(len(self._work), 'table')}, {counted(self._rows, 'row')}, {size} read"
         return done / total, f"{counts}{left}" + f" ({stages})" * bool(stages)
 

@@ -92,7 +92,8 @@ class Layout:
         for column in self.columns:
             if column.source.name.lower() == source_name.lower():
                 return column
-        raise _no_such_column(option, source_name, [column.source.name for column in self.columns])
+        moved = [column.source.name for column in self.columns]
+        raise _no_such_column(option, source_name, moved, "the columns that are moved")
 
 
 def build_layout(table: SourceTable, options: Options, names: Mapping[str, Mapping[str, str]]) -> Layout:
@@ -156,10 +157,8 @@ def _require_paths(option: str, paths: Collection[str], fields: Sequence[Field])
             raise _no_such_column(option, path, known)
 
 
-def _no_such_column(option: str, name: str, known: Sequence[str]) -> Refused:
-    return Refused(
-        f"`{option}` names {name}, which is not among the columns that are moved.", nearest(name, known), "bad_option"
-    )
+def _no_such_column(option: str, name: str, known: Sequence[str], among: str = "the table's columns") -> Refused:
+    return Refused(f"`{option}` names {name}, which is not among {among}.", nearest(name, known), "bad_option")
 
 
 def _key_source(table: SourceTable, layout: Layout, name: str) -> Column:

@@ -46,7 +46,8 @@ def _entries(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     delimiter, header_line, header = _header(text)
     for name in header:
         if name and name not in (*Entry.model_fields, *_NAME_PARTS, *_REMARKS) and not name.startswith("#"):
-            remedy = f"{nearest(name, [*Entry.model_fields, *_NAME_PARTS])} Start a column's name with # to ignore it."
+            meant = name.replace("hive_table", "target").replace("hive_", "")
+            remedy = f"{nearest(meant, [*Entry.model_fields, *_NAME_PARTS])} Start a column's name with # to ignore it."
             raise UsageError(f"{path}:{header_line}: unknown column `{name}`.", remedy)
         if name and header.count(name) > 1:
             raise UsageError(f"{path}:{header_line}: the column `{name}` is there twice.", "Remove one.")

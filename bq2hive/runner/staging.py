@@ -114,7 +114,8 @@ class Staging:
                 written = convert.with_files_of(written, Written.total(parts))
         if not written.files and not plan.layout.keys and (plan.full or choice.final.by_hive):
             written.files.append(self._empty_file(spec))
-        if rewritten or self.large or written.restarted:
+        # On Spark the whole wave is swept before it is copied.
+        if (rewritten or self.large or written.restarted) and session.site.engine != "spark":
             session.waves.sweep(berth.wave, f"{spec.folder}/", keep={file.path for file in written.files})
         return choice, written
 
