@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from zipimport import zipimporter
 
@@ -95,6 +96,7 @@ class Task:
             return pickle.dumps(error)
         finally:
             _forget_zip_importers()
+            _spare_imports_from_collection()
 
     def _as_bigquery_sends(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch(list(map(_restored, batch.columns, self.fields)), [field.name for field in self.fields])
@@ -105,6 +107,13 @@ def _forget_zip_importers() -> None:
     for path, finder in list(sys.path_importer_cache.items()):
         if isinstance(finder, zipimporter):
             del sys.path_importer_cache[path]
+
+
+@cache
+def _spare_imports_from_collection() -> None:
+    """After each task Spark collects garbage, and searching all that is imported outlasts a small table too."""
+    gc.collect()
+    gc.freeze()
 
 
 def _restored(values: pa.Array, source: Field) -> pa.Array:
