@@ -211,3 +211,14 @@ def test_the_plan_shows_the_jdbc_routes_statements_without_rows(rig):
     assert "unbase64('ROWS')" in planned.pop(1)
     assert sorted(" ".join(s.split()[:2]) for s in planned) == sorted(" ".join(s.split()[:2]) for s in executed)
     assert next(s for s in planned if s.startswith("INSERT")).count("CAST(field_0 AS bigint)") == 1
+
+
+def test_the_plan_shows_the_partitions_that_a_managed_table_loses(rig):
+    options = {"table_type": "managed", "missing": "drop"}
+    rig.load("t", COLUMNS, stock((1, "a", 1, 1), (2, "a", 1, 2)), **by_day("d"))
+    rig.publish(**options)
+    rig.load("t", COLUMNS, stock((2, "b", 1, 2)), **by_day("d"))
+    planned, executed = rig.plan(**options)["t"].ddl, rig.publish(**options).ddl
+    assert [s.split()[:4] for s in planned] == [s.split()[:4] for s in executed]
+    assert f"ALTER TABLE `{rig.db}`.`t` DROP IF EXISTS PARTITION (`d`='2024-01-01')" in planned
+    assert in_hive(rig) == as_rows((2, "b", 1, 2))

@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 import pytest
 
+from bq2hive.systems.hive import Hive
+
 from rig import by_day, ids
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -149,6 +151,57 @@ def test_an_emptied_table_is_never_guessed_about(rig, resource):
     assert not rig.run(missing="keep")["t"].unhappy and len(rig.rows("t")) == 1
     rig.publish(missing="drop")
     assert rig.rows("t") == []
+
+
+@pytest.mark.hives("spark", "3.1")
+def test_a_partition_dropped_in_hive_is_loaded_again(rig):
+    load_days(rig, 1, 2, 3)
+    rig.publish()
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
+    assert rig.plan()["t"].why == "1 partition missing in Hive"
+    assert (rig.publish().rows_read, rig.rows("t", "id")) == (1, [(1,), (2,), (3,)])
+    assert rig.run()["t"].status == "unchanged"
+
+
+@pytest.mark.hives("spark", "3.1")
+def test_a_partition_added_in_hive_does_not_hide_the_sources(rig):
+    load_days(rig, 1)
+    rig.publish()
+    rig.sql("ALTER TABLE t ADD PARTITION (d='2024-01-02')")
+    load_days(rig, 1, 2)
+    rig.publish()
+    assert rig.rows("t", "id") == [(1,), (2,)]
+
+
+def test_a_dropped_partition_stops_neither_a_reload_nor_an_append(rig):
+    for name in ("by_key", "history"):
+        rig.load(name, "id INT64, d DATE", ids(1, d="2024-01-01") + ids(2, d="2024-01-02"), **by_day("d"))
+    entries = ({"source": "by_key", "partition_by": ["id"]}, {"source": "history", "mode": "append"})
+    rig.publish(*entries)
+    rig.sql("ALTER TABLE by_key DROP PARTITION (id=1)", "ALTER TABLE history DROP PARTITION (d='2024-01-01')")
+    outcomes = rig.run(*entries)
+    assert (outcomes["by_key"].action, rig.rows("by_key", "id")) == ("reload", [(1,), (2,)])
+    assert outcomes["history"].status == "unchanged" and "not read again: d=2024-01-01" in outcomes["history"].notes[0]
+    rig.load("history", "id INT64, d DATE", ids(1, 3, d="2024-01-01") + ids(2, d="2024-01-02"), **by_day("d"))
+    rig.publish(entries[1])
+    assert rig.rows("history", "id") == [(1,), (2,), (3,)]
+
+
+def test_a_switch_that_a_dropped_partition_stopped_is_finished(rig, monkeypatch):
+    load_days(rig, 1, 2)
+    rig.publish()
+    rig.load("t", "id INT64, d DATE, s STRING", days(1, 2, changed=1), **by_day("d"))
+    real_execute = Hive.execute
+
+    def drop_it_first(self, sql):
+        if "SET LOCATION" in sql:
+            real_execute(self, f"ALTER TABLE {rig.db}.t DROP PARTITION (d='2024-01-01')")
+        real_execute(self, sql)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Hive, "execute", drop_it_first)
+        assert rig.run()["t"].status == "failed"
+    assert not rig.run()["t"].unhappy and rig.rows("t", "id, s") == [(1, "new"), (2, "old")]
 
 
 def test_a_deletion_that_the_modification_time_misses_is_found_by_count(rig):

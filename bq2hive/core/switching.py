@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from bq2hive.core import hiveql
 from bq2hive.core.ledger import Ledger, Load
 from bq2hive.core.names import Target
+from bq2hive.core.partitions import Values
 
 # Each SET LOCATION takes about a tenth of a second. Beyond this many, a swap shows readers a mixture for less long.
 _MOST_SWITCHED_IN_PLACE = 100
@@ -24,9 +25,15 @@ class Switch:
 
 
 def plan_switch(
-    target: Target, old: Ledger | None, new: Ledger, full: bool, foreign: bool = False, carried: Mapping[str, str] = {}
+    target: Target,
+    old: Ledger | None,
+    new: Ledger,
+    full: bool,
+    foreign: bool,
+    carried: Mapping[str, str],
+    listed: Collection[Values],
 ) -> Switch:
-    """`carried` are the properties that others put on the table."""
+    """`carried` are the properties that others put on the table, and `listed` the partitions that it has now."""
     load, shadow = new.current, target.working("new")
     if old and _can_switch_in_place(old.current, load, full):
         before = old.current.locations
@@ -34,7 +41,7 @@ def plan_switch(
         intent = hiveql.set_properties(target, replace(old, pending=load, held=new.held).to_properties())
         build = external_table(shadow, fresh) if fresh.partitions else []
         tidy = [hiveql.drop_table(shadow)] * bool(build)
-        return Switch(build, [*tidy, intent, *switch_in_place(target, old.current, new)], fresh, swaps=False)
+        return Switch(build, [*tidy, intent, *switch_in_place(target, old.current, new, listed)], fresh, swaps=False)
     build = external_table(shadow, load, {**carried, **new.to_properties()})
     return Switch(build, swap(target, replaces=bool(old), foreign=foreign), load, swaps=True)
 
@@ -51,15 +58,14 @@ def swap(target: Target, replaces: bool, foreign: bool) -> list[str]:
     return [*aside, hiveql.rename_table(target.working("new"), target)]
 
 
-def switch_in_place(target: Target, old: Load, new: Ledger) -> list[str]:
+def switch_in_place(target: Target, old: Load, new: Ledger, listed: Collection[Values]) -> list[str]:
     """Safe to repeat from any point."""
     keys, before, after = old.definition.key_names, old.locations, new.current.locations
-    moved = {values: place for values, place in after.items() if before.get(values, place) != place}
+    changed = {values: place for values, place in after.items() if before.get(values) != place}
+    added = {values: place for values, place in changed.items() if values not in listed}
     return [
-        *hiveql.add_partitions(
-            target, keys, {values: place for values, place in after.items() if values not in before}
-        ),
-        *(hiveql.set_location(target, keys, values, place) for values, place in moved.items()),
+        *hiveql.add_partitions(target, keys, added),
+        *(hiveql.set_location(target, keys, values, place) for values, place in changed.items() if values not in added),
         *hiveql.drop_partitions(target, keys, [values for values in before if values not in after]),
         hiveql.set_properties(target, new.to_properties()),
     ]

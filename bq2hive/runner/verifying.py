@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def verify_tables(session: Session, manifest: Manifest, tables: Sequence[str], dry_run: bool) -> list[Outcome]:
     selection = session.select(manifest, tables)
     jobs = [_never_asking(job) for job in selection.jobs]
-    planner = replace(session.planner(session.systems.bigquery.now_ms()), list_partitions_always=True)
+    planner = replace(session.planner(session.systems.bigquery.now_ms()), for_verify=True)
     outcomes, work = [], []
     for job, planned in zip(jobs, planner.plan_all(jobs), strict=True):
         outcomes.append(outcome := described(job, planned))

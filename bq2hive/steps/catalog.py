@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from bq2hive.core.ledger import Ledger
 from bq2hive.core.names import Target
+from bq2hive.core.partitions import Values
+from bq2hive.steps.check import listed_partitions
 from bq2hive.systems.hive import Hive
 
 # Properties that describe one table's files or history, and would be wrong on its successor.
@@ -19,9 +21,16 @@ _NOT_CARRIED = (
 
 @dataclass(frozen=True)
 class Existing:
+    """`partitions` are those that Hive lists for a table of ours. Others may have added or dropped some."""
+
     exists: bool = False
     ledger: Ledger | None = None
     properties: dict[str, str] = field(default_factory=dict)
+    partitions: frozenset[Values] = frozenset()
+
+    @property
+    def unlisted(self) -> frozenset[Values]:
+        return frozenset(self.ledger.current.locations if self.ledger else ()) - self.partitions
 
     @property
     def carried(self) -> dict[str, str]:
@@ -63,4 +72,10 @@ class Catalog:
 
 def describe(hive: Hive, target: Target, under_name: Target) -> Existing:
     properties = hive.properties(under_name)
-    return Existing(True, Ledger.from_properties(target, properties), properties)
+    ledger = Ledger.from_properties(target, properties)
+    return Existing(True, ledger, properties, partitions_of(hive, under_name, ledger))
+
+
+def partitions_of(hive: Hive, table: Target, ledger: Ledger | None) -> frozenset[Values]:
+    """A table with no keys is its own one partition."""
+    return frozenset(listed_partitions(hive, table) if ledger and ledger.current.definition.keys else [()])

@@ -32,7 +32,10 @@ class Planned:
 
 @dataclass(frozen=True)
 class Planner:
-    """`profile` gives what is already known about this Hive, if anything. With no snapshot time this is a preview."""
+    """`profile` gives what is already known about this Hive, if anything. With no snapshot time this is a preview.
+
+    With `for_verify`, every unit is listed, and only a change in BigQuery counts as one.
+    """
 
     systems: Connections
     catalog: Catalog
@@ -41,7 +44,7 @@ class Planner:
     snapshot_ms: int | None
     force: bool = False
     reload_for: str = ""
-    list_partitions_always: bool = False
+    for_verify: bool = False
 
     def plan_all(self, jobs: Sequence[Job]) -> list[Planned | Bq2HiveError]:
         bigquery = self.systems.bigquery
@@ -52,9 +55,9 @@ class Planner:
             published = [hive.submit(self.look_up, job.target) for job in jobs]
             sources = [[google.submit(survey.look_up, bigquery, job, name) for name in job.tables] for job in jobs]
             first = [_caught(self._first_look, *given) for given in zip(jobs, sources, published, strict=True)]
-            unlisted = [found.tables[0] for found in first if isinstance(found, _Unlisted)]
+            waiting = [found.tables[0] for found in first if isinstance(found, _AwaitingPartitions)]
             listings: dict[TableName, Future] = {}
-            for batch in survey.dataset_batches(unlisted):
+            for batch in survey.dataset_batches(waiting):
                 listings |= dict.fromkeys(
                     (table.name for table in batch), google.submit(survey.list_partitions, bigquery, batch)
                 )
@@ -62,7 +65,7 @@ class Planner:
             def finish(found: Situation | Bq2HiveError, existing: Future[Existing]) -> Planned:
                 if isinstance(found, Bq2HiveError):
                     raise found
-                if isinstance(found, _Unlisted):
+                if isinstance(found, _AwaitingPartitions):
                     table = found.tables[0]
                     listed = listings[table.name].result()[table.name.table]
                     found = replace(found, units=survey.units_of_partitions(bigquery, table, listed, self.snapshot_ms))
@@ -82,14 +85,15 @@ class Planner:
         mark = None if job.sharded else whole_unit(tables[0], self.snapshot_ms).fingerprint
         units = survey.units_without_a_query(job, tables, self.snapshot_ms)
         situation = Situation(job, tables, units or {}, existing.ledger, existing.exists, root, mark, self.snapshot_ms)
+        situation = situation if self.for_verify else replace(situation, unlisted=existing.unlisted)
         if units is not None:
             return situation
-        may_skip_listing = mark and not (self.force or self.list_partitions_always)
+        may_skip_listing = mark and not (self.force or self.for_verify)
         if existing.ledger and may_skip_listing and mark == existing.ledger.current.fingerprint:
             as_published = replace(situation, units=survey.units_as_published(tables[0], existing.ledger.current))
             if self._decide(as_published).action == "none":
                 return as_published
-        return _Unlisted(**vars(situation))
+        return _AwaitingPartitions(**vars(situation))
 
     def _decide(self, situation: Situation) -> TablePlan:
         profile = self.profile() if situation.ledger else None
@@ -113,7 +117,7 @@ class Planner:
         return Planned(plan, existing, cost)
 
 
-class _Unlisted(Situation):
+class _AwaitingPartitions(Situation):
     """A partitioned table whose partitions still have to be listed."""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from bq2hive.core import hiveql, loads, textrows
 from bq2hive.core.choice import Choice
@@ -15,6 +15,7 @@ from bq2hive.core.partitions import Values, folder_name
 from bq2hive.core.records import StagedFile, TablePlan, Written
 from bq2hive.core.rewrite_sql import Rewrite
 from bq2hive.core.units import first_key_value
+from bq2hive.steps.catalog import Existing
 from bq2hive.steps.plan import Planned
 from bq2hive.steps.publish import Publisher
 from bq2hive.steps.rewrite import Digests, Rewriter, staged_rows
@@ -47,6 +48,9 @@ class _SilentPublisher(Publisher):
 
     def run_job(self, statement: str) -> None:
         self.executed.append(statement)
+
+    def listed(self, existing: Existing) -> Collection[Values]:
+        return existing.partitions
 
     def check_partitions(self, table: Target, load: Load) -> None:
         pass

@@ -10,7 +10,8 @@ from bq2hive.core import hiveql, switching
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.ledger import Ledger, Load, without_ledger
 from bq2hive.core.names import Target
-from bq2hive.steps.catalog import Existing, describe
+from bq2hive.core.partitions import Values
+from bq2hive.steps.catalog import Existing, describe, partitions_of
 from bq2hive.steps.check import check_partitions
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.retries import retried
@@ -39,7 +40,9 @@ class Publisher:
 
         def attempt(now: Existing) -> None:
             foreign = now.exists and not now.ledger
-            switch = switching.plan_switch(self.target, now.ledger, ledger, full, foreign, now.carried)
+            switch = switching.plan_switch(
+                self.target, now.ledger, ledger, full, foreign, now.carried, self.listed(now)
+            )
             shadow = self.target.working("new")
             self.run(switch.build)
             if switch.build:
@@ -60,6 +63,10 @@ class Publisher:
         self.run(switching.swap(self.target, bool(existing.ledger), foreign))
         if existing.ledger:
             self.retire_old()
+
+    def listed(self, existing: Existing) -> Collection[Values]:
+        """Asked again, since hours may have passed, and adding a partition that exists would change nothing."""
+        return partitions_of(self.hive, self.target, existing.ledger)
 
     def check_partitions(self, table: Target, load: Load) -> None:
         check_partitions(self.hive, table, load.definition, load.locations)
@@ -101,8 +108,8 @@ class Publisher:
         if not (ledger and ledger.pending):
             return existing
         finished = replace(ledger, current=ledger.pending, previous=ledger.current, pending=None)
-        self.run(switching.switch_in_place(target, ledger.current, finished))
-        return replace(existing, ledger=finished)
+        self.run(switching.switch_in_place(target, ledger.current, finished, existing.partitions))
+        return describe(self.hive, target, target)
 
     def drop_working(self, names: Collection[str]) -> None:
         # A table that is laid over another's files has the longer name, and goes first.
