@@ -173,18 +173,58 @@ def test_a_partition_added_in_hive_does_not_hide_the_sources(rig):
     assert rig.rows("t", "id") == [(1,), (2,)]
 
 
-def test_a_dropped_partition_stops_neither_a_reload_nor_an_append(rig):
-    for name in ("by_key", "history"):
-        rig.load(name, "id INT64, d DATE", ids(1, d="2024-01-01") + ids(2, d="2024-01-02"), **by_day("d"))
-    entries = ({"source": "by_key", "partition_by": ["id"]}, {"source": "history", "mode": "append"})
-    rig.publish(*entries)
-    rig.sql("ALTER TABLE by_key DROP PARTITION (id=1)", "ALTER TABLE history DROP PARTITION (d='2024-01-01')")
-    outcomes = rig.run(*entries)
-    assert (outcomes["by_key"].action, rig.rows("by_key", "id")) == ("reload", [(1,), (2,)])
-    assert outcomes["history"].status == "unchanged" and "not read again: d=2024-01-01" in outcomes["history"].notes[0]
-    rig.load("history", "id INT64, d DATE", ids(1, 3, d="2024-01-01") + ids(2, d="2024-01-02"), **by_day("d"))
-    rig.publish(entries[1])
-    assert rig.rows("history", "id") == [(1,), (2,), (3,)]
+def test_a_dropped_partition_comes_back_with_a_reload_and_with_a_rollback(rig):
+    for last in (2, 3):
+        load_days(rig, *range(1, last + 1))
+        rig.publish()
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
+    assert rig.cli("rollback", rig.manifest(), "--all", "--yes").returncode == 0
+    assert rig.rows("t", "id") == [(1,), (2,)]
+    by_key = {"source": "t", "target": "by_key", "partition_by": ["id"]}
+    rig.publish(by_key)
+    rig.sql("ALTER TABLE by_key DROP PARTITION (id=1)")
+    assert (rig.publish(by_key).action, rig.rows("by_key", "id")) == ("reload", [(1,), (2,), (3,)])
+
+
+def test_dropped_rows_that_only_hive_had_are_never_guessed_about(rig):
+    def load(*second_day):
+        rig.load("t", "id INT64, d DATE", ids(1, d="2024-01-01") + ids(*second_day, d="2024-01-02"), **by_day("d"))
+
+    drop = "ALTER TABLE t DROP PARTITION (d='2024-01-02')"
+    load(2, 3)
+    rig.publish(mode="append")
+    rig.sql(drop)
+    load(2, 4)
+    refused = rig.run(mode="append")["t"]
+    assert refused.reason == "dropped_in_hive" and "d=2024-01-02" in refused.error
+    assert rig.cli("recover-partitions", f"{rig.db}.t").returncode == 0
+    assert (rig.publish(mode="append").rows, rig.rows("t", "id")) == (4, [(1,), (2,), (3,), (4,)])
+    rig.sql(drop)
+    load(5, 6, 7)
+    assert (rig.publish(mode="append", missing="drop").rows, rig.rows("t", "id")) == (4, [(1,), (5,), (6,), (7,)])
+    rig.sql(drop)
+    assert (rig.publish(mode="append", missing="drop").rows, rig.rows("t", "id")) == (1, [(1,)])
+    assert rig.run(mode="append")["t"].status == "unchanged"
+
+
+def test_a_dropped_partition_of_kept_rows_is_refused(rig):
+    load_days(rig, 1, 2)
+    rig.publish()
+    load_days(rig, 2)
+    rig.publish(missing="keep")
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
+    assert rig.run(missing="keep")["t"].reason == "dropped_in_hive"
+    assert (rig.publish(missing="drop").rows, rig.rows("t", "id")) == (1, [(2,)])
+
+
+@pytest.mark.hives("3.1")
+def test_an_acid_table_goes_on_without_a_dropped_partition(rig):
+    options = {"mode": "merge", "keys": ["id"], "table_type": "acid", "route": "jdbc"}
+    load_days(rig, 1, 2)
+    rig.publish(**options)
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
+    outcome = rig.publish(**options)
+    assert (outcome.rows, rig.rows("t", "id")) == (1, [(2,)]) and "not read again: d=2024-01-01" in outcome.notes[0]
 
 
 def test_a_switch_that_a_dropped_partition_stopped_is_finished(rig, monkeypatch):

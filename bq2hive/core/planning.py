@@ -62,8 +62,7 @@ def decide(given: Situation, site: Site, profile: HiveProfile | None, force: boo
     plan = replace(plan, fingerprint=given.fingerprint, snapshot_ms=given.snapshot_ms)
     if old:
         plan = resync.against_published(plan, old, given.unlisted, site, profile, force, reload_for)
-        notes += resync.notes_on_dropped(plan, old, given.unlisted)
-    return _with_reads(replace(plan, notes=(*job.notes, *notes, *_notes(plan))), site)
+    return _with_reads(replace(plan, notes=(*job.notes, *notes, *plan.notes, *_notes(plan))), site)
 
 
 def _require_ours(given: Situation) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from bq2hive.core import drift, loads
+from bq2hive.core import drift
 from bq2hive.core.encodings import HiveProfile
 from bq2hive.core.errors import Refused
 from bq2hive.core.hazards import added_hazards
@@ -29,7 +29,7 @@ def against_published(
     reload_for: str,
 ) -> TablePlan:
     """`unlisted` are the load's partitions that Hive no longer has."""
-    lost = _units_dropped_in_hive(plan, old, unlisted)
+    plan, lost = _after_drops_in_hive(plan, old, unlisted, force)
     options, known = plan.job.options, {key: unit.fingerprint for key, unit in old.units.items()}
     changed = frozenset(
         key for key, unit in plan.units.items() if not unit.fingerprint or unit.fingerprint != known.get(key)
@@ -72,6 +72,7 @@ def against_published(
     )
     parts += [f"{counted(len(lost), 'partition')} missing in Hive"] * bool(lost)
     parts += [f"{counted(len(stale), 'partition')} dropped"] * bool(stale)
+    parts += ["partitions dropped in Hive stay out"] * (plan.published != old)
     parts += ["rows gone from BigQuery are kept"] * any(not old.units[key].kept for key in plan.kept)
     if plan.layout.definition(old.definition.format, old.kept_keys) != old.definition:
         parts.append("its definition changed")
@@ -79,19 +80,28 @@ def against_published(
     return replace(plan, action=action, why=", ".join(parts) or "unchanged", changed=changed | lost, dropped=stale)  # type: ignore[arg-type]
 
 
-def _units_dropped_in_hive(plan: TablePlan, old: Load, unlisted: Collection[Values]) -> frozenset[str]:
-    """The units to read again for partitions that someone has dropped. History and kept rows have no other copy."""
-    if plan.job.options.mode != "overwrite" or not unlisted:
-        return frozenset()
-    if not plan.layout.aligned:
-        return frozenset(() if plan.kept else plan.units)
-    return frozenset(p.unit for p in old.partitions if p.values in unlisted and p.unit and p.unit in plan.units)
-
-
-def notes_on_dropped(plan: TablePlan, old: Load, unlisted: Collection[Values]) -> list[str]:
-    staying = [p.values for p in loads.staying_partitions(plan) if p.values in unlisted]
-    shown = a_few([describe(old.definition.key_names, values) for values in staying])
-    return [f"Dropped in Hive, and not read again: {shown}. `recover-partitions` restores their files."] * bool(staying)
+def _after_drops_in_hive(
+    plan: TablePlan, old: Load, unlisted: Collection[Values], force: bool
+) -> tuple[TablePlan, frozenset[str]]:
+    """Returns the units that can be read again. Other dropped partitions are refused, or else struck off the ledger."""
+    dropped = [partition for partition in old.partitions if partition.values in unlisted]
+    again: frozenset[str] = frozenset()
+    if dropped and plan.job.options.mode == "overwrite" and (plan.layout.aligned or not plan.kept):
+        again = frozenset(plan.units.keys() & {p.unit for p in dropped} if plan.layout.aligned else plan.units)
+        dropped = [partition for partition in dropped if partition.unit in plan.kept]
+    if force or not dropped:
+        return plan, again
+    shown = a_few([describe(old.definition.key_names, partition.values) for partition in dropped])
+    # With a managed table's partition Hive deletes its files, so nothing is left to decide.
+    if old.definition.table_type == "external" and plan.job.options.missing != "drop":
+        cause = f"Someone dropped {shown} in Hive, and BigQuery may not have those rows any more."
+        remedy = f"`bq2hive recover-partitions {plan.job.target}` brings them back; `missing: drop` lets them go."
+        raise Refused(cause, remedy, "dropped_in_hive")
+    assert plan.ledger
+    gone = {partition.values for partition in dropped}
+    left = replace(old, partitions=tuple(partition for partition in old.partitions if partition.values not in gone))
+    note = f"Dropped in Hive, and not read again: {shown}."
+    return replace(plan, ledger=replace(plan.ledger, current=left), notes=(note,)), again
 
 
 def _changed_settings(plan: TablePlan, old: Load, profile: HiveProfile | None) -> str:

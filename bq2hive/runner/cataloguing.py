@@ -150,6 +150,8 @@ def _recover(drop_missing: bool, session: Session, target: Target, outcome: Outc
             raise held[target]
         ledger = existing.ledger if dry_run else session.publisher(target).settle(hive.tables(target.database)).ledger
         wanted = {values: place for values, place in (ledger or existing.ledger).current.locations.items() if place}
+        if existing.unlisted and not wanted:
+            outcome.notes.append("Hive deletes a managed table's dropped partitions. `run --force` reads them again.")
         present = session.systems.cluster.listing([escape_glob(place) for place in wanted.values()])
         locations, listed = (
             {v: place for v, place in wanted.items() if path_of(place) in present},

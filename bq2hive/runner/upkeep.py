@@ -36,7 +36,8 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
                 outcome.why = "released; the next run brings it up to date"
             elif not release and not ledger.held:
                 ledger = _previous(ledger)
-                publisher.publish(existing, ledger, False, lambda shadow: _require_files(session, shadow, ledger))
+                whole = bool(existing.unlisted)  # so that partitions that someone dropped come back too
+                publisher.publish(existing, ledger, whole, lambda shadow: _require_files(session, shadow, ledger))
                 outcome.status, outcome.why = "published", "rolled back, and held until `rollback --release`"
             else:
                 outcome.why = "it is not held" if release else "already rolled back; only one step is possible"

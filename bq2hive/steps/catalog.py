@@ -30,7 +30,9 @@ class Existing:
 
     @property
     def unlisted(self) -> frozenset[Values]:
-        return frozenset(self.ledger.current.locations if self.ledger else ()) - self.partitions
+        """A switch that is half done may have dropped some itself."""
+        settled = self.ledger.current.locations if self.ledger and not self.ledger.pending else ()
+        return frozenset(settled) - self.partitions
 
     @property
     def carried(self) -> dict[str, str]:

@@ -89,7 +89,7 @@ def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, by_column:
     remedy = f"{late if load.watermark else 'Reload'} it by adding `--force --table {plan.job.label}` to your `run`."
     if load.has_history:
         remedy += " That loses the rows that only Hive still has."
-    if keys and any(values not in found for values in damaged):
+    if keys and load.definition.table_type == "external" and any(values not in found for values in damaged):
         remedy += (
             " If a partition was only dropped from the catalogue, `recover-partitions` is enough; then verify again."
         )
