@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="add the tests on Apache Hive, HDFS, distcp and Spark")
+    parser.addoption("--long", action="store_true", help="add the tests at scale, and some more Hive versions")
     parser.addoption("--sandboxes", type=Path, help="keep the sandboxes running in this folder, and reuse them")
 
 
@@ -35,13 +36,18 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    wanted = []
     for item in items:
-        # With --cluster two workers share the tests, and each sandbox belongs to one of them.
-        hive = getattr(item, "callspec", None) and item.callspec.params.get("rig")
-        item.add_marker(pytest.mark.xdist_group("hive3" if hive == "3.1" else "others"))
-    if not config.getoption("--cluster"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("cluster")])
-        items[:] = [item for item in items if not item.get_closest_marker("cluster")]
+        cases = item.callspec.params if hasattr(item, "callspec") else {}
+        # With --cluster two workers share the tests about evenly, and each sandbox belongs to one of them.
+        first_worker = cases.get("rig") in ("2.3", "3.1")
+        item.add_marker(pytest.mark.xdist_group("older_hives" if first_worker else "others"))
+        long = item.get_closest_marker("long")
+        is_long = long and (not long.args or any(case in cases.values() for case in long.args))
+        needs = ["--cluster"] * bool(item.get_closest_marker("cluster")) + ["--long"] * bool(is_long)
+        wanted += [item] * all(map(config.getoption, needs))
+    config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+    items[:] = wanted
 
 
 @pytest.fixture(scope="session")

@@ -90,6 +90,7 @@ def slow_reads(monkeypatch):
 
 
 @pytest.mark.hives("spark", "3.1")
+@pytest.mark.long("3.1")
 def test_a_large_table_crosses_the_link_while_it_is_read(rig, slow_reads):
     rig.load("warm", "id INT64", 1)
     rig.publish()

@@ -145,6 +145,7 @@ def put(rig, files, **options):
 
 
 @pytest.mark.hives("spark", "3.1")
+@pytest.mark.long("3.1")
 def test_register_then_recover(rig):
     folder = put(
         rig,

@@ -145,6 +145,7 @@ def test_a_change_of_encoding_does_not_read_bigquery_again(rig):
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_changed_reader_settings_are_probed_and_published_tables_flagged(rig):
     rig.site_changes = {"hive": {"settings": {"hive.vectorized.execution.enabled": False}}}
     rig.load("t", "id INT64, s STRUCT<a INT64, b INT64>", [{"id": 1, "s": {}}])

@@ -229,6 +229,7 @@ def test_two_openssh_hops_with_hive_through_the_same_tunnel(rig, root):
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_a_narrow_postgresql_metastore_and_both_remedies(rig, root):
     settings, psql = locked_down.start_postgres_metastore(root)
     psql('ALTER TABLE "COLUMNS_V2" ALTER COLUMN "TYPE_NAME" TYPE varchar(4000)')

@@ -60,6 +60,7 @@ def test_duplicate_keys_are_refused_unless_a_column_picks_the_latest(rig):
 
 
 @pytest.mark.hives("spark", "3.1")
+@pytest.mark.long("3.1")
 def test_with_latest_by_a_correction_lands_and_an_older_version_does_not(rig):
     options = {"mode": "merge", "keys": ["store"], "latest_by": "units"}
     for source, expected in (
@@ -95,6 +96,7 @@ def test_a_watermark_reads_only_the_tail_and_handles_ties_and_late_rows(rig):
 
 @pytest.mark.hives("3.1")
 @BOTH_ROUTES
+@pytest.mark.long("files")
 def test_random_sequences_with_failures_match_a_plain_model(rig, route, monkeypatch):
     """A failure strikes before or after a statement, and then every later statement of that run fails too."""
     chance, fuse = random.Random(route), {"left": None}
@@ -140,6 +142,7 @@ def test_random_sequences_with_failures_match_a_plain_model(rig, route, monkeypa
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_merging_one_day_of_365_leaves_the_other_files_untouched(rig):
     rows = [{"id": n, "v": 0, "d": str(date(2023, 1, 1) + timedelta(n))} for n in range(365)]
     options = {"mode": "merge", "keys": ["id"], "route": "jdbc"}
@@ -154,6 +157,7 @@ def test_merging_one_day_of_365_leaves_the_other_files_untouched(rig):
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_more_partitions_than_hives_default_limit(rig):
     rig.load("t", "id INT64, k INT64", [{"id": n, "k": n} for n in range(1001)])
     rig.publish(route="jdbc", partition_by=["k"])

@@ -23,6 +23,7 @@ def load_days(rig, *numbers, changed=None, **resource):
 
 
 @ALL_HIVES
+@pytest.mark.long("2.3", "4.0")
 def test_each_kind_of_partitioning(rig):
     moments = ["2024-01-15 10:20:30", "2024-01-15 23:59:59.999999", "2025-03-01 00:00:00", "0001-01-01 00:00:00", None]
     timed = [{"id": n, "ts": moment, "s": f"s{n}"} for n, moment in enumerate(moments)]

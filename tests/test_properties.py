@@ -68,6 +68,7 @@ def random_table(seed):
 
 
 @pytest.mark.hives("spark", "2.3", "3.1", "4.0")
+@pytest.mark.long("2.3", "4.0")
 def test_random_tables_arrive_whole(rig):
     first = {"spark": 0, "2.3": 100, "3.1": 200, "4.0": 300}[rig.hive]
     tables = {f"t{seed}": random_table(seed) for seed in range(first, first + 9)}

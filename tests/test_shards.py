@@ -12,6 +12,7 @@ SECOND = "hits ARRAY<STRUCT<b STRING, fresh BOOL, a INT64>>, added STRING, id IN
 
 @pytest.mark.hives("spark", "2.3", "3.1", "4.0")
 @pytest.mark.parametrize("file_format", ["parquet", "orc"])
+@pytest.mark.long("2.3")
 def test_one_more_day_with_a_new_schema_moves_only_that_day(rig, file_format):
     rig.load("ga_20240101", FIRST, ids(1, gone="x", n=5, hits=[{"a": 1, "b": "one"}]))
     rig.load("ga_intraday_20240102", FIRST, ids(99))

@@ -96,6 +96,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_an_executor_killed_halfway_doubles_no_row(rig):
     rig.load("warm", "id INT64", 1)
     rig.publish()
@@ -153,6 +154,7 @@ def test_executors_that_lack_a_package_are_named_before_any_read(rig, monkeypatc
 
 
 @pytest.mark.hives("3.1")
+@pytest.mark.long
 def test_a_table_made_through_the_spark_executor_is_a_plain_hive_table(rig):
     """Spark fills a metastore and lets go of it. Then Hive 2.3, whose schema it has, opens it."""
     rig.load(

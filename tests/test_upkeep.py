@@ -22,6 +22,7 @@ def load(rig, version, extra=""):
 
 
 @pytest.mark.hives("spark", "3.1")
+@pytest.mark.long("3.1")
 def test_rollback_restores_rows_and_schema_and_holds_until_released(rig):
     manifest = rig.manifest()
     load(rig, 1)

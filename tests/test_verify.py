@@ -87,7 +87,7 @@ def test_a_lost_partition_is_not_forgotten_even_if_it_was_only_kept(rig):
     rig.load("t", COLUMNS, source_rows()[4:], **by_day("d"))
     rig.publish(missing="keep")
     rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-01')")
-    assert [command(missing="keep")["t"].status for command in (rig.verify, rig.run)] == ["differs", "differs"]
+    assert [command(missing="keep")["t"].status for command in (rig.verify, rig.run)] == ["differs", "refused"]
     assert rig.cli("recover-partitions", f"{rig.db}.t").returncode == 0
     assert [command(missing="keep")["t"].status for command in (rig.verify, rig.run)] == ["verified", "unchanged"]
 
