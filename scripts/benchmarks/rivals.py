@@ -33,6 +33,8 @@ def _with_gcs(site: Site, root: Path, tuned: bool) -> Site:
     hadoop = {p[0].text: p[1].text for p in ElementTree.parse(root / "hadoop/core-site.xml").getroot()}
     settings = {f"spark.hadoop.{key}": value for key, value in hadoop.items() if str(key).startswith("fs.gs")} | {
         "spark.hadoop.fs.gs.operation.move.enable": "false",
+        # fake-gcs-server can take many seconds over a large file's last chunks.
+        "spark.hadoop.fs.gs.http.read-timeout": "120000",
         "spark.sql.parquet.writeLegacyFormat": "true",
     }
     if tuned:
