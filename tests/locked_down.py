@@ -103,7 +103,7 @@ def hive_class_path():
 def compiled(folder):
     folder.mkdir(exist_ok=True)
     toolchain.call(
-        [toolchain.java8() / "javac", "-proc:none", "-cp", hive_class_path(), "-d", folder, *JAVA.glob("*.java")]
+        [toolchain.jdk(8) / "javac", "-proc:none", "-cp", hive_class_path(), "-d", folder, *JAVA.glob("*.java")]
     )
     return folder
 
@@ -113,7 +113,7 @@ def start_zookeeper(root):
     (root / "zoo.cfg").write_text(
         f"dataDir={root}/zoo\nclientPort={port}\nclientPortAddress={LOOPBACK}\ntickTime=2000\n"
     )
-    command = [toolchain.java8() / "java", "-cp", hive_class_path(), "org.apache.zookeeper.server.ZooKeeperServerMain"]
+    command = [toolchain.jdk(8) / "java", "-cp", hive_class_path(), "org.apache.zookeeper.server.ZooKeeperServerMain"]
     start(root, "zookeeper", port, [*command, root / "zoo.cfg"]).wait_until_listening()
     return f"{LOOPBACK}:{port}"
 
@@ -174,7 +174,7 @@ def start_postgres_metastore(root):
     # Left to create its tables on demand, the metastore deadlocks on PostgreSQL.
     (root / "schema.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     (jar,) = Path(hive_class_path()).parent.glob("hive-standalone-metastore-*.jar")
-    subprocess.run([toolchain.java8() / "jar", "xf", jar, "package.jdo"], cwd=root, check=True)
+    subprocess.run([toolchain.jdk(8) / "jar", "xf", jar, "package.jdo"], cwd=root, check=True)
     tool = [
         "org.datanucleus.store.schema.SchemaTool",
         "-create",
@@ -182,7 +182,7 @@ def start_postgres_metastore(root):
         root / "schema.properties",
         root / "package.jdo",
     ]
-    toolchain.call([toolchain.java8() / "java", "-cp", f"{hive_class_path()}:{driver}", *tool])
+    toolchain.call([toolchain.jdk(8) / "java", "-cp", f"{hive_class_path()}:{driver}", *tool])
 
     def sql(statement):
         toolchain.call(

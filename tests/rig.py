@@ -31,10 +31,8 @@ def write_yaml(path, data):
     return path
 
 
-def command(*arguments, **options):
-    return subprocess.run(
-        [sys.executable, "-m", "bq2hive", *map(str, arguments)], capture_output=True, text=True, **options
-    )
+def command(*arguments, python=sys.executable, **options):
+    return subprocess.run([python, "-m", "bq2hive", *map(str, arguments)], capture_output=True, text=True, **options)
 
 
 @dataclass
@@ -94,11 +92,11 @@ class Rig:
     def by_table(self, result):
         return {outcome.source.removeprefix(f"{self.db}."): outcome for outcome in result.tables}
 
-    def cli(self, *arguments, site=None):
-        return command(*arguments, "--site", self.site(**site or {}))
+    def cli(self, *arguments, site=None, **options):
+        return command(*arguments, "--site", self.site(**site or {}), **options)
 
-    def cli_json(self, *arguments, site=None):
-        done = self.cli(*arguments, "--json", site=site)
+    def cli_json(self, *arguments, site=None, **options):
+        done = self.cli(*arguments, "--json", site=site, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done.returncode, {
             table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]

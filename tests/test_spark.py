@@ -4,9 +4,7 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
-import venv
 from pathlib import Path
 
 import psutil
@@ -15,7 +13,7 @@ import pytest
 
 import bq2hive
 from bq2hive.core.errors import Failed
-from bq2hive.sandbox import hadoop, hiveserver, processes
+from bq2hive.sandbox import cluster_spark, hiveserver, processes
 from bq2hive.sandbox.lifecycle import spark_settings
 from bq2hive.systems.spark import connector_coordinates
 
@@ -31,12 +29,22 @@ def _command_line(process):
         return ""
 
 
+@pytest.fixture
+def spark(rig):
+    return cluster_spark.install(rig.root)
+
+
+def inside(spark, **variables):
+    """The options of a command that runs with the cluster's Python and Java."""
+    return {"python": spark.python, "env": os.environ | spark.variables | variables}
+
+
 def on_spark(rig, **more):
     return merged({"engine": "spark", "spark": spark_settings(rig.root, fetch_connector=True)}, more)
 
 
 @pytest.mark.hives("3.1")
-def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
+def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig, spark):
     old = hard_values.table(without=(*set(hard_values.NOT_FOR_THE_CONNECTOR) - {"moment"}, "eve", "early", "skipped"))
     tables = {
         "everything": hard_values.table(),
@@ -75,7 +83,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
             "settings": {"spark.eventLog.enabled": True, "spark.eventLog.dir": str(events), "spark.log.level": "INFO"}
         },
     )
-    done = rig.cli("run", rig.manifest(*entries), "--verify", "--json", site=site)
+    done = rig.cli("run", rig.manifest(*entries), "--verify", "--json", site=site, **inside(spark))
     outcomes = {table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]}
     assert {name: table["error"] for name, table in outcomes.items() if table["error"]} == {}
     by_arrow = {name for name, table in outcomes.items() if table["readers"] == ["arrow"]}
@@ -97,7 +105,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig):
 
 @pytest.mark.hives("3.1")
 @pytest.mark.long
-def test_an_executor_killed_halfway_doubles_no_row(rig):
+def test_an_executor_killed_halfway_doubles_no_row(rig, spark):
     rig.load("warm", "id INT64", 1)
     rig.publish()
     rows = 3_000_000
@@ -107,12 +115,8 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
     )
     site = on_spark(rig, spark={"master": "local-cluster[2,1,1024]"}, tuning={"file_bytes": 1_000_000})
     arguments = ["run", rig.manifest("t"), "--site", rig.site(**site), "--json"]
-    env = os.environ | {
-        "SPARK_HOME": str(hadoop.spark_home()),
-        "SPARK_SCALA_VERSION": "2.12",
-        "SPARK_WORKER_DIR": str(rig.folder),
-    }
-    child = subprocess.Popen([sys.executable, "-m", "bq2hive", *arguments], stdout=subprocess.PIPE, text=True, env=env)
+    env = os.environ | spark.variables | {"SPARK_SCALA_VERSION": "2.12", "SPARK_WORKER_DIR": str(rig.folder)}
+    child = subprocess.Popen([spark.python, "-m", "bq2hive", *arguments], stdout=subprocess.PIPE, text=True, env=env)
     while len(rig.staged()) < 2:
         assert child.poll() is None, child.stdout.read()
         time.sleep(0.05)
@@ -125,15 +129,15 @@ def test_an_executor_killed_halfway_doubles_no_row(rig):
 
 
 @pytest.mark.hives("3.1")
-def test_under_spark_submit_with_no_login_left_on_disk(rig):
+def test_under_spark_submit_with_no_login_left_on_disk(rig, spark):
     rig.load("t", "id INT64", ids(1, 2))
     site, scratch = on_spark(rig), rig.folder / "scratch"
     scratch.mkdir()
     options = [f"--conf={name}={value}" for name, value in site["spark"]["settings"].items()]
-    submit = [hadoop.spark_home() / "bin/spark-submit", "--master", "local[2]", "--jars", *site["spark"]["jars"]]
+    submit = [spark.home / "bin/spark-submit", "--master", "local[2]", "--jars", *site["spark"]["jars"]]
     site["spark"] = {"jars": None, "settings": None}
     arguments = [Path(bq2hive.__file__).with_name("__main__.py"), "run", rig.manifest(), "--site", rig.site(**site)]
-    env = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_HOME": str(hadoop.spark_home())}
+    env = spark.variables | {"SPARK_LOCAL_IP": "127.0.0.1"}
     done = subprocess.run(
         [*submit, *options, *arguments], capture_output=True, text=True, env=os.environ | env | {"TMPDIR": str(scratch)}
     )
@@ -144,12 +148,12 @@ def test_under_spark_submit_with_no_login_left_on_disk(rig):
 
 
 @pytest.mark.hives("3.1")
-def test_executors_that_lack_a_package_are_named_before_any_read(rig, monkeypatch):
+def test_executors_that_lack_a_package_are_named_before_any_read(rig, spark):
     rig.load("t", "id INT64", ids(1))
-    venv.create(rig.folder / "bare")
-    monkeypatch.setenv("PYSPARK_PYTHON", str(rig.folder / "bare/bin/python"))
+    subprocess.run([spark.python, "-m", "venv", "--without-pip", rig.folder / "bare"], check=True)
+    bare = inside(spark, PYSPARK_PYTHON=str(rig.folder / "bare/bin/python"))
     sessions = rig.calls("create_read_session")
-    error = rig.cli_json("run", rig.manifest(), site=on_spark(rig))[1]["t"]["error"]
+    error = rig.cli_json("run", rig.manifest(), site=on_spark(rig), **bare)[1]["t"]["error"]
     assert "executors lack pyarrow" in error and rig.calls("create_read_session") == sessions
 
 
@@ -191,5 +195,6 @@ def test_a_table_made_through_the_spark_executor_is_a_plain_hive_table(rig):
 
 def test_the_connector_is_chosen_by_sparks_version():
     assert connector_coordinates("4.1.2").startswith("com.google.cloud.spark:spark-4.1-bigquery:")
+    assert connector_coordinates("4.3.0") == connector_coordinates("4.1.2")
     with pytest.raises(Failed, match=r"Spark 3\.3\.0 is not supported"):
         connector_coordinates("3.3.0")

@@ -139,7 +139,11 @@ def _spread_out(source: str, named_keys: list[str], keys: list[str], columns: Se
         longest = f"greatest(1, {', '.join(f'coalesce(size({alias}), 0)' for *_, alias in arrays)})"
         positions = f"posexplode(split(space({longest} - 1), ' ')) positions_{depth} AS place_{depth}, blank_{depth}"
         source = f"({query}) depth_{depth} LATERAL VIEW {positions}"
-        level = [(replace(column, repeated=False), f"{alias}[place_{depth}]") for column, _, alias in arrays]
+        # In ANSI mode an index past the end is an error, while a NULL index gives NULL everywhere.
+        level = [
+            (replace(column, repeated=False), f"{alias}[if(place_{depth} < size({alias}), place_{depth}, NULL)]")
+            for column, _, alias in arrays
+        ]
         carried, prefix = [*keys, "row_id"], [f"line_{depth}", f"CAST(place_{depth} AS STRING)"]
         depth += 1
     row_hash = _hive_md5([f"CAST(sum({piece}) AS STRING)" for piece in _hive_pieces(f"line_{depth}")])

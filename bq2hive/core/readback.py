@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -60,6 +61,18 @@ def leaves(rows: pa.Table, widen_floats: bool = True) -> Iterator[Leaf]:
             # A float reaches the client through Java's text for it, which is not always the shortest.
             widen = widen_floats and pa.types.is_float32(kind)
             yield Leaf(f"CAST({leaf.expression} AS DOUBLE)", leaf.values) if widen else leaf
+
+
+def with_safe_indexes(expression: str) -> str:
+    """For Spark in ANSI mode, where an index past the end is an error and not NULL."""
+
+    def by_function(path: re.Match[str]) -> str:
+        start, *steps = re.split(r"\[(\d+)\]", path[0])
+        for index, fields in zip(steps[::2], steps[1::2], strict=True):
+            start = f"get({start}, {index}){fields}"
+        return start
+
+    return re.sub(r"`\w+`(?:\[\d+\]|\.`\w+`)*", by_function, expression)
 
 
 def hash_values(values: Iterable[Any]) -> str:

@@ -70,6 +70,8 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
             "hadoop.tmp.dir": conf / "tmp",
             "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
             "fs.gs.auth.type": "UNAUTHENTICATED",
+            # Hadoop 3.5's own default is `64m`, which Google's connector cannot parse.
+            "fs.gs.block.size": 64 << 20,
             "fs.gs.project.id": "sandbox",
             "fs.gs.storage.root.url": f"{gcs_url}/",
             "fs.gs.storage.service.path": "storage/v1/",
@@ -104,10 +106,11 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
     for name in ("hdfs", "datanode", "static"):
         (conf / "webapps" / name).mkdir(parents=True, exist_ok=True)
     jars = toolchain.jars("hadoop", toolchain.HADOOP_JARS)
+    javac, jar = (toolchain.program(name, "a sandbox with Apache Hive") for name in ("javac", "jar"))
     splitter = Path(__file__).with_name("SplitAsOnYarn.java")
-    toolchain.call([toolchain.java8() / "javac", "-proc:none", "-cp", f"{jars}/*", "-d", conf, splitter])
+    toolchain.call([javac, "-proc:none", "-cp", f"{jars}/*", "-d", conf, splitter])
     own_jar = conf / "splitter.jar"  # Java archives no class that comes from a folder
-    toolchain.call([toolchain.java8() / "jar", "cf", own_jar, "-C", conf, "SplitAsOnYarn.class"])
+    toolchain.call([jar, "cf", own_jar, "-C", conf, "SplitAsOnYarn.class"])
     java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR)), str(own_jar)])
     name_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
     data_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
@@ -122,6 +125,8 @@ def _install_commands(root: Path, class_path: list[str]) -> list[str]:
         toolchain.program("java", "the sandbox"),
         *QUICK_JVM,
         "--add-opens=java.base/java.lang=ALL-UNNAMED",
+        "--enable-native-access=ALL-UNNAMED",
+        "--sun-misc-unsafe-memory-access=allow",
         "-cp",
         os.pathsep.join([*class_path, str(conf)]),
     ]

@@ -68,7 +68,7 @@ def start_apache_hive(
     settings |= more
     write_configuration(home / "hive-site.xml", settings)
     write_configuration(home / "core-site.xml", more)
-    jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.java8()
+    jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.jdk(8)
     extra = filter(None, [settings.pop("sandbox.class.path", None)])
     class_path = os.pathsep.join(map(str, [home, *extra, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
     launcher = Path(__file__).with_name("LoopbackHiveServer.java")

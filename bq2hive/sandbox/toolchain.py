@@ -46,8 +46,8 @@ HIVE_JARS = {
         (*_RIVAL_LOGGERS, "hadoop-client-api-*"),
     ),
 }
-HADOOP_JARS = JarSet(("com.fasterxml.jackson.core:jackson-core:2.12.7", *_hadoop("3.4.1", "hdfs", "distcp")))
-GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:3.1.22:jar:shaded"
+HADOOP_JARS = JarSet(_hadoop("3.5.0", "hdfs", "distcp"))
+GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:4.0.4:jar:shaded"
 BIGQUERY_CONNECTOR = "com.google.cloud.spark:spark-3.5-bigquery:0.42.1"
 _EXCLUDED = (
     "org.pentaho:*",
@@ -121,7 +121,7 @@ def jars(name: str, wanted: JarSet) -> Path:
             for jar in folder.glob(pattern):
                 jar.unlink()
 
-    return cached(f"{name}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:8]}", build)
+    return cached(f"{name}-{_hash(wanted)}", build)
 
 
 def shaded_jar(coordinates: str) -> Path:
@@ -134,26 +134,52 @@ def shaded_jar(coordinates: str) -> Path:
     return next(cached("-".join(coordinates.split(":")[1:3]), build).glob("*.jar"))
 
 
-def java8() -> Path:
-    """The bin folder of a JDK 8, which is what Apache Hive up to 4.0 runs on."""
-    if home := os.environ.get("BQ2HIVE_JAVA8_HOME"):
+def jdk(version: int) -> Path:
+    """The bin folder of an older JDK: Apache Hive up to 4.0 runs on 8, and Spark 3.5 on 17."""
+    variable = f"BQ2HIVE_JAVA{version}_HOME"
+    if home := os.environ.get(variable):
         return Path(home) / "bin"
+    return _from_conda_forge(f"java{version}", f"openjdk={version}", f"Java {version} (unless {variable} is set)")
+
+
+def python(*versions: str) -> Path:
+    """The first of these Pythons that is installed and can make environments. Without any, the first is fetched."""
+    for version in versions:
+        if sys.version.startswith(f"{version}."):
+            return Path(sys.executable)
+        # Each is tried, because a version manager's stub is on the PATH whether or not it works.
+        for found in filter(None, (shutil.which(f"python{version}", path=folder) for folder in os.get_exec_path())):
+            if not subprocess.run([found, "-c", "import ensurepip"], capture_output=True).returncode:
+                return Path(found)
+    wanted = versions[0]
+    return _from_conda_forge(f"python{wanted}", f"python={wanted}", f"Python {wanted}") / "python"
+
+
+def environment(name: str, interpreter: Callable[[], Path], requirements: Sequence[str]) -> Path:
+    """The bin folder of a Python environment with these packages."""
 
     def build(folder: Path) -> None:
-        mamba = program("micromamba", "fetching Java 8 (unless BQ2HIVE_JAVA8_HOME is set)")
-        call([mamba, "create", "-q", "-y", "-p", folder, "-c", "conda-forge", "openjdk=8"])
+        call([interpreter(), "-m", "venv", folder])
+        call([folder / "bin/pip", "install", "-q", *requirements])
 
-    return cached("java8", build) / "bin"
+    return cached(f"{name}-{_hash(requirements)}", build) / "bin"
 
 
 def gsutil() -> Path:
-    """gsutil pins an old google-auth, so it gets an environment of its own."""
+    """gsutil pins an old google-auth and has no build for Python 3.15, so it gets an environment of its own."""
+    return environment("gsutil", lambda: python("3.14", "3.13", "3.12", "3.11"), [GSUTIL]) / "gsutil"
 
+
+def _from_conda_forge(name: str, package: str, described: str) -> Path:
     def build(folder: Path) -> None:
-        call([sys.executable, "-m", "venv", folder])
-        call([folder / "bin/pip", "install", "-q", GSUTIL])
+        mamba = program("micromamba", f"fetching {described}")
+        call([mamba, "create", "-q", "-y", "-p", folder, "-c", "conda-forge", package])
 
-    return cached("gsutil", build) / "bin/gsutil"
+    return cached(name, build) / "bin"
+
+
+def _hash(wanted: object) -> str:
+    return hashlib.sha256(repr(wanted).encode()).hexdigest()[:8]
 
 
 def fake_gcs_server() -> Path:

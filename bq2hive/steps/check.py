@@ -55,7 +55,8 @@ def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequen
         parts = sorted({expression for sample in batch for expression in sample.hashes} - set(starred))
         where = f" WHERE {hiveql.in_partitions(definition.keys, [batch[0].partition])}" if definition.keys else ""
         limit = max(sample.rows for sample in batch)
-        rows = hive.query(f"SELECT {', '.join(['*', *parts])} FROM {hiveql.table_name(table)}{where} LIMIT {limit}")
+        items = ", ".join(["*", *map(hive.leaf, parts)])
+        rows = hive.query(f"SELECT {items} FROM {hiveql.table_name(table)}{where} LIMIT {limit}")
         columns = dict(zip([*starred, *parts], zip(*rows, strict=True), strict=False))
         for sample in batch:
             misread.append([e for e, h in sample.hashes.items() if hash_values(columns.get(e, ())[: sample.rows]) != h])

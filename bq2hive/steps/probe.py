@@ -135,7 +135,8 @@ class Probe:
         if not trials:
             return frozenset()
         wanted = [(t.hazard, leaf) for t in trials for leaf in leaves(probe_rows.expected_rows(t), widen_floats=False)]
-        items = ", ".join(f"{leaf.expression} AS leaf_{number}" for number, (_, leaf) in enumerate(wanted))
+        spelt = self.systems.hive.leaf
+        items = ", ".join(f"{spelt(leaf.expression)} AS leaf_{number}" for number, (_, leaf) in enumerate(wanted))
         sql = f"SELECT id, {items} FROM {hiveql.table_name(table)}" + f" ORDER BY id LIMIT {ROWS}" * job
         try:
             rows = sorted(self.systems.hive.query(sql, Mode.ORDINARY, job), key=lambda row: row[0] or 0)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from enum import Enum
+from functools import cached_property
 from typing import Any, Protocol
 
 from bq2hive.core import hiveql
@@ -16,6 +17,7 @@ from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.layout import HiveColumn
 from bq2hive.core.names import Target
 from bq2hive.core.partitions import MAX_PARTITIONS
+from bq2hive.core.readback import with_safe_indexes
 from bq2hive.core.site import Site, as_text
 from bq2hive.systems.retries import retried
 
@@ -145,6 +147,14 @@ class Hive:
         row = (self._query_if_allowed(f"SET {name}") or [("",)])[0]
         value = row[1] if len(row) > 1 else row[0].partition("=")[2]
         return None if value in ("", "<undefined>") else str(value)
+
+    def leaf(self, expression: str) -> str:
+        """An expression of `readback.leaves`, spelt so that this server gives NULL past the end of an array."""
+        return with_safe_indexes(expression) if "[" in expression and self._in_ansi_mode else expression
+
+    @cached_property
+    def _in_ansi_mode(self) -> bool:
+        return (self.setting("spark.sql.ansi.enabled") or "").lower() == "true"
 
     def close(self) -> None:
         for sessions in self._idle.values():

@@ -24,6 +24,7 @@ from bq2hive.systems.hive import Rows, StatementError
 
 log = logging.getLogger(__name__)
 CONNECTOR_VERSIONS = {"3.5": "0.42.1", "4.0": "0.45.0", "4.1": "0.45.0"}
+_NEWEST_CONNECTOR = "4.1"
 _INSTALL = 'Install the extra: pip install "bq2hive[spark]"'
 _SETTINGS = {
     "spark.scheduler.mode": "FAIR",
@@ -57,8 +58,10 @@ class BeyondTheConnector(Exception):
 
 def connector_coordinates(spark_version: str) -> str:
     series = ".".join(spark_version.split(".")[:2])
+    if series not in CONNECTOR_VERSIONS and series.startswith("4."):
+        series = _NEWEST_CONNECTOR  # Google's newest; it has none of its own for a later Spark 4
     if series not in CONNECTOR_VERSIONS:
-        cause = f"Spark {spark_version} is not supported; bq2hive needs one of {', '.join(CONNECTOR_VERSIONS)}."
+        cause = f"Spark {spark_version} is not supported; bq2hive needs 3.5 or 4."
         raise Failed(cause, "Use such a Spark, or `engine: arrow`.", "unsupported_spark")
     return f"com.google.cloud.spark:spark-{series}-bigquery:{CONNECTOR_VERSIONS[series]}"
 
