@@ -6,17 +6,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bq2hive.commands.api import plan, run, verify
+    from bq2hive.commands.progress import Progress
     from bq2hive.core.errors import Bq2HiveError, UsageError
-    from bq2hive.core.outcome import Outcome, Result
-    from bq2hive.runner.api import plan, run, verify
-    from bq2hive.runner.progress import Progress
+    from bq2hive.core.stored.outcome import Outcome, Result
 
 __all__ = ["Bq2HiveError", "Outcome", "Progress", "Result", "UsageError", "plan", "run", "verify"]
 _HOMES = {
     "Bq2HiveError": "core.errors",
     "UsageError": "core.errors",
-    "Outcome": "core.outcome",
-    "Result": "core.outcome",
+    "Outcome": "core.stored.outcome",
+    "Result": "core.stored.outcome",
 }
 
 
@@ -24,5 +24,5 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, so that `--help` and a scheduler's scan of its DAG files stay quick."""
     if name not in __all__:
         raise AttributeError(name)
-    home = "runner.progress" if name == "Progress" else _HOMES.get(name, "runner.api")
+    home = "commands.progress" if name == "Progress" else _HOMES.get(name, "commands.api")
     return getattr(import_module(f"bq2hive.{home}"), name)

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from bq2hive.sandbox import lifecycle, processes
 
 pytest.register_assert_rewrite("expected", "rig")
+import warm_shell  # noqa: E402
 from rig import Rig  # noqa: E402
 
 os.environ |= {"TZ": "Europe/London", "GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0", "NO_GCE_CHECK": "true"}
@@ -59,6 +60,7 @@ def sandboxes(request, tmp_path_factory):
             started[hive] = (kept or tmp_path_factory.mktemp("sandboxes")) / f"sb{hive}"
             if not processes.running(started[hive]):
                 lifecycle.up(started[hive], hive, "America/Los_Angeles")
+                warm_shell.install(started[hive])
         return started[hive]
 
     yield get
@@ -72,3 +74,4 @@ def rig(request, sandboxes, tmp_path):
     made = Rig(sandboxes(hive), hive, f"t{uuid.uuid4().hex[:8]}", tmp_path)
     yield made
     made.clear_faults()
+    made.drop_databases()

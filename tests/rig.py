@@ -156,6 +156,11 @@ class Rig:
         for service in ("bigquery", "storage") if self.hive == "spark" else ("bigquery",):
             self.faults(service=service)
 
+    def drop_databases(self):
+        """`cleanup` asks about every table in Hive, so no test leaves any behind."""
+        names = [name for (name,) in analyst.query(self.root, "SHOW DATABASES") if name.startswith(self.db)]
+        analyst.query_each(self.root, *(f"DROP DATABASE {name} CASCADE" for name in names))
+
     def calls(self, name, service="bigquery"):
         return self._google("GET", f"{self.settings['google'][f'{service}_endpoint']}/sandbox/calls").get(name, 0)
 

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from bq2hive.core.site import Site
-from bq2hive.core.userfiles import load_yaml
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.systems import hive_thrift, kerberos  # noqa: F401  (imported now, so as not to use up the ticket)
 from bq2hive.systems.connections import Connections
 

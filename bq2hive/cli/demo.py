@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from bq2hive.cli import summary, watch
 from bq2hive.cli.options import load_site
+from bq2hive.commands import api
 from bq2hive.core.errors import Failed
-from bq2hive.core.outcome import Outcome, Result
-from bq2hive.runner import api
+from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.sandbox import analyst, cluster_spark, lifecycle, samples
 
 
@@ -30,7 +30,7 @@ def run_demo(engine: str | None, hive: str) -> None:
         site_file = lifecycle.up(root, hive)
         try:
             manifest, started = samples.load_samples(root), time.monotonic()
-            print(f"\n$ bq2hive run manifest.yaml --verify{f' --engine {engine}' * bool(engine)}", flush=True)
+            print(f"\n$ bq2hive run manifest.yaml --verify{f' --engine {engine}' if engine else ''}", flush=True)
             if engine == "spark":
                 result = _run_in_spark(root, manifest, site_file)
             else:
@@ -55,7 +55,7 @@ def _run_in_spark(root: Path, manifest: Path, site_file: Path) -> Result:
         # Spark would fetch the connector's whole tree of dependencies, which its jar already holds.
         yaml.dump(yaml.load(site_file) | {"spark": lifecycle.spark_settings(root, fetch_connector=True)}, site_file)
     arguments = ["run", manifest, "--site", site_file, "--verify", "--engine", "spark", "--json"]
-    command = [spark.python, "-m", "bq2hive", *map(str, arguments)]
+    command = [str(spark.python), "-m", "bq2hive", *map(str, arguments)]
     done = subprocess.run(command, stdout=subprocess.PIPE, cwd=root, env=os.environ | spark.variables)
     if not (tables := json.loads(done.stdout or "{}").get("tables")):
         raise Failed("The run in Spark ended without a result.", "Its message is above.", "spark_failed")

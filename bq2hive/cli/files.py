@@ -30,7 +30,7 @@ def import_files(
 ) -> None:
     """Load Avro, Parquet or ORC exports from GCS. Run again, it takes only new files."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import importing
+    from bq2hive.commands import importing
 
     watch.set_up_logging(verbose)
     request = importing.Import(uri, given.parse_target(target), day_column, str(file_format), as_text or (), force)
@@ -53,7 +53,7 @@ def register(
 ) -> None:
     """Create an external table over files that are already on the cluster. They are never changed."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import cataloguing
+    from bq2hive.commands import cataloguing
 
     watch.set_up_logging(verbose)
     result = cataloguing.register(path, given.parse_target(target), load_site(site), dry_run)
@@ -72,7 +72,7 @@ def recover_partitions(
 ) -> None:
     """Add the partition folders that the catalogue lacks."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import cataloguing
+    from bq2hive.commands import cataloguing
 
     watch.set_up_logging(verbose)
     result = cataloguing.recover_partitions(given.parse_target(table), load_site(site), drop_missing, dry_run)

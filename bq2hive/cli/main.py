@@ -65,7 +65,9 @@ def main() -> None:
         app(prog_name="bq2hive")
     except Exception as caught:
         error = explained(caught)
-        print(f"Error: {error}" + f"\nFor example: {error.examples}" * bool(error.examples), file=sys.stderr)
+        print(f"Error: {error}", file=sys.stderr)
+        if error.examples:
+            print(f"For example: {error.examples}", file=sys.stderr)
         if "--json" in sys.argv:
             print(
                 json.dumps(

@@ -29,7 +29,7 @@ def plan(
 ) -> None:
     """Show what a run would do, with its DDL and its cost. Changes nothing."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import api
+    from bq2hive.commands import api
 
     watch.set_up_logging(verbose)
     if force:
@@ -59,7 +59,7 @@ def run(
     if dry_run:
         return plan(manifest, site, table, everything, force, None, engine, transfer, as_json, verbose)
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import api
+    from bq2hive.commands import api
 
     watch.set_up_logging(verbose)
     if force:
@@ -76,7 +76,8 @@ def run(
             approved_plan=approved,
             progress=progress,
         )
-    rerun = ["bq2hive", "run", str(manifest), "--site", str(site), *["--force"] * force, *["--verify"] * verify]
+    rerun = ["bq2hive", "run", str(manifest), "--site", str(site)]
+    rerun += [flag for flag, wanted in (("--force", force), ("--verify", verify)) if wanted]
     valued = {"--engine": engine, "--transfer": transfer, "--plan": approved, "--max-bytes": max_bytes}
     rerun += [word for name, value in valued.items() if value for word in (name, str(value))]
     return summary.show(result, as_json, summary.of_run(result, time.monotonic() - started, rerun))
@@ -93,7 +94,7 @@ def verify(
 ) -> None:
     """Prove that every row in Hive equals BigQuery's, by digests computed inside Hive."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import api
+    from bq2hive.commands import api
 
     watch.set_up_logging(verbose)
     started, settings = time.monotonic(), load_site(site, engine)
@@ -112,8 +113,8 @@ def status(
 ) -> None:
     """Show where each table stands: what Hive holds, whether BigQuery has moved on, and its last failure."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner import api
-    from bq2hive.runner.standing import status_of
+    from bq2hive.commands import api
+    from bq2hive.commands.status import status_of
 
     watch.set_up_logging(verbose)
     result = status_of(*api.load(manifest, load_site(site)), table or ())
@@ -129,8 +130,8 @@ def ddl(
 ) -> None:
     """Print the DDL for a saved schema, with no connection."""
     from bq2hive.cli import summary
-    from bq2hive.core.outcome import Result
-    from bq2hive.runner.offline import ddl_from_schema
+    from bq2hive.commands.offline import ddl_from_schema
+    from bq2hive.core.stored.outcome import Result
 
     if "://" not in warehouse:
         raise UsageError("--warehouse should look like hdfs:///data/bigquery.")

@@ -12,8 +12,8 @@ import typer
 from bq2hive.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from bq2hive.core.names import Target
-    from bq2hive.core.site import Site
+    from bq2hive.core.config.site import Site
+    from bq2hive.core.model.names import Target
 
 EngineName = StrEnum("EngineName", "arrow spark")
 TransferName = StrEnum("TransferName", "distcp gsutil gcloud sftp")
@@ -38,8 +38,8 @@ DEFAULT_SITE = Path("site.yaml")
 
 
 def load_site(path: Path, engine: str | None = None, transfer: str | None = None) -> Site:
-    from bq2hive.core.site import Site
-    from bq2hive.core.userfiles import load_yaml
+    from bq2hive.core.config.site import Site
+    from bq2hive.core.config.userfiles import load_yaml
 
     if not path.exists():
         raise UsageError(f"There is no site file {path}.", "Name one with --site, or start one with `bq2hive init`.")
@@ -59,8 +59,8 @@ class _WithoutPandas:
 
 
 def parse_target(text: str) -> Target:
-    from bq2hive.core.manifest import hive_identifier
-    from bq2hive.core.names import Target
+    from bq2hive.core.config.manifest import hive_identifier
+    from bq2hive.core.model.names import Target
 
     database, dot, table = text.partition(".")
     try:

@@ -34,7 +34,7 @@ def doctor(
 ) -> None:
     """Try each link in order, copying one tiny file the whole way."""
     from bq2hive.cli import summary, watch
-    from bq2hive.runner.doctor import examine
+    from bq2hive.commands.doctor import examine
 
     watch.set_up_logging(verbose)
     findings = []
@@ -54,7 +54,7 @@ def discover(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
 ) -> None:
     """Write a commented manifest of these datasets' tables."""
-    from bq2hive.runner import discovery
+    from bq2hive.commands import discovery
 
     text = discovery.discover(load_site(site), datasets)
     if out:
@@ -64,7 +64,7 @@ def discover(
 
 def schema(kind: FileKind) -> None:
     """Print the JSON Schema of a manifest or a site file, for an editor."""
-    from bq2hive.core.json_schema import json_schema
+    from bq2hive.core.config.json_schema import json_schema
 
     print(json.dumps(json_schema(kind), indent=1))
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import Any
 
-from bq2hive.core.outcome import Outcome, Result
 from bq2hive.core.sizes import a_few, counted, duration_text, size_text
+from bq2hive.core.stored.outcome import Outcome, Result
 
 _LISTED_TABLES = 12
 _PARTITIONS_SHOWN = 5
@@ -72,22 +72,20 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
     yield from problems(tables)
     rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
     copied = sum(outcome.bytes_copied for outcome in tables)
-    moved = f"{counted(rows, 'row')} read" + f", {size_text(copied)} copied" * bool(copied)
+    moved = f"{counted(rows, 'row')} read" + (f", {size_text(copied)} copied" if copied else "")
     yield f"\n{tally(tables)}. {moved}, in {duration_text(seconds)}."
     failed = [outcome.source for outcome in tables if outcome.status in ("failed", "refused")]
-    failed *= any(outcome.unhappy and outcome.reason != "plan_changed" for outcome in tables)
-    if failed and rerun:
+    if failed and rerun and any(outcome.unhappy and outcome.reason != "plan_changed" for outcome in tables):
         narrowed = len(failed) < len(tables) or len(failed) <= _LISTED_TABLES or "--force" in rerun
-        yield "To try those again:\n  " + shlex.join(
-            [*rerun, *(word for name in failed * narrowed for word in ("--table", name))]
-        )
+        only_those = [word for name in failed for word in ("--table", name)] if narrowed else []
+        yield "To try those again:\n  " + shlex.join([*rerun, *only_those])
 
 
 def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:
     for outcome in result.tables:
         yield from (f"{statement};" for statement in outcome.ddl if with_ddl)
         if not outcome.unhappy:
-            yield one_line(outcome) + f" ({outcome.why})" * bool(outcome.why)
+            yield f"{one_line(outcome)} ({outcome.why})" if outcome.why else one_line(outcome)
             yield from (f"  {printable(note)}" for note in outcome.notes)
     yield from problems(result.tables)
 
@@ -129,7 +127,7 @@ def _details(outcome: Outcome, whole: bool) -> Iterator[str]:
     remarks += [f"Renamed: {path} is {name} in Hive." for path, name in outcome.renames.items()]
     remarks += [f"Kept as text: {path} ({kind})." for path, kind in outcome.kept_as_text.items()]
     fallbacks = f"; if the rows need it, {' or '.join(outcome.fallbacks)}" if outcome.fallbacks else ""
-    remarks += [f"Encoding: {outcome.encoding}{' (provisional)' * outcome.provisional}{fallbacks}."]
+    remarks += [f"Encoding: {outcome.encoding}{' (provisional)' if outcome.provisional else ''}{fallbacks}."]
     yield from (f"-- {printable(remark)}" for remark in remarks)
     for statement in outcome.ddl:
         first, *partitions = statement.split("\n  PARTITION ")
@@ -147,10 +145,13 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
     for outcome in outcomes:
         planned = outcome.status == "planned"
         count, size = (outcome.rows_read, outcome.bytes_to_read) if planned else (outcome.rows, outcome.bytes_copied)
-        status = f"{outcome.action}{f': {outcome.why}' * bool(outcome.why)}" if planned else outcome.status
-        status += f": {outcome.why}" if outcome.status in ("skipped", "verified") and outcome.why else ""
-        status += " and verified" * (outcome.status == "published" and "digests" in outcome.checks)
-        status += ", new rows proved" * (outcome.status == "published" and "digests_of_new_rows" in outcome.checks)
+        status = outcome.action if planned else outcome.status
+        if outcome.why and outcome.status in ("planned", "skipped", "verified"):
+            status += f": {outcome.why}"
+        elif outcome.status == "published" and "digests" in outcome.checks:
+            status += " and verified"
+        elif outcome.status == "published" and "digests_of_new_rows" in outcome.checks:
+            status += ", new rows proved"
         figures = (
             ("", "") if outcome.unhappy else ("" if count is None else f"{count:,}", size_text(size) if size else "")
         )

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from bq2hive.cli.summary import one_line, printable
-from bq2hive.core.outcome import Outcome
+from bq2hive.commands.progress import Progress
 from bq2hive.core.sizes import counted, duration_text, size_text
-from bq2hive.runner.progress import Progress
+from bq2hive.core.stored.outcome import Outcome
 
 _PLAIN_EVERY_SECONDS = 15
 _STAGES = {
@@ -86,7 +86,7 @@ class Watcher(Progress):
             self._share, self._due = done / total, self._started + (now - self._started) * total / done
         left = f", about {duration_text(self._due - now)} left" if self._due > now else ""
         counts = f"{len(self._done)}/{counted(len(self._work), 'table')}, {counted(self._rows, 'row')}, {size} read"
-        return done / total, f"{counts}{left}" + f" ({stages})" * bool(stages)
+        return done / total, f"{counts}{left} ({stages})" if stages else f"{counts}{left}"
 
     def __rich__(self) -> Any:
         from rich.console import Group

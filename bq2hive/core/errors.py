@@ -33,7 +33,12 @@ class Refused(Bq2HiveError):
 
 
 class Failed(Bq2HiveError):
-    """An outside system said no, and trying again would not help."""
+    """An outside system said no, and trying again now would not help."""
+
+    @property
+    def lasting(self) -> bool:
+        """False if the trouble is of a kind that passes, even though it outlasted every retry."""
+        return not isinstance(self, Transient) and not isinstance(self.__cause__, Transient)
 
 
 class Transient(Failed):

@@ -10,9 +10,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.core.errors import Failed
-from bq2hive.core.site import Site
-from bq2hive.core.userfiles import load_yaml
 from bq2hive.sandbox import processes
 from bq2hive.systems.hive import Rows, StatementError
 from bq2hive.systems.hive_thrift import ThriftSession, direct_socket

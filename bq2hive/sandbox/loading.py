@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bq2hive.core.config.userfiles import read_text
 from bq2hive.core.errors import UsageError
-from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
-from bq2hive.core.userfiles import read_text
+from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName
 from bq2hive.sandbox.bigquery.store import Store
 from bq2hive.sandbox.bigquery.wire import arrow_schema, table_from_json
 from bq2hive.sandbox.lifecycle import PROJECT

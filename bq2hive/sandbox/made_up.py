@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bq2hive.core.hazards import DAY_MICROS
-from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable
+from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable
+from bq2hive.core.values.hazards import DAY_MICROS
 from bq2hive.sandbox.bigquery.wire import arrow_field
 
 FIRST_DAY = 19_723  # 2024-01-01
@@ -47,7 +47,7 @@ def make_rows(
             columns[field.name] = moments.cast(
                 pa.timestamp("us") if field.picoseconds else arrow_field(field).type, safe=False
             )
-    fields = [*table.fields, *[Field(PARTITION_TIME, "TIMESTAMP")] * (PARTITION_TIME in columns)]
+    fields = [*table.fields, Field(PARTITION_TIME, "TIMESTAMP")] if PARTITION_TIME in columns else list(table.fields)
     return pa.table(columns).cast(pa.schema(map(arrow_field, fields)))
 
 
@@ -86,7 +86,7 @@ def _values(field: Field, api: Mapping[str, Any], count: int, nulls: Any, random
     if field.type in ("STRING", "BYTES"):
         # Real tables have both columns of a few labels and columns of identifiers.
         words, variety = _WORDS.take(integers(0, len(_WORDS))), random.choice([1, 1, 100, 10**9])
-        text = pc.binary_join_element_wise(words, integers(0, variety).cast(pa.string()), "-") if variety > 1 else words
+        text = pc.binary_join_element_wise(words, integers(0, int(variety)).cast(pa.string()), "-") if variety > 1 else words
         return text.cast(kind)
     if field.type == "FLOAT64":
         return pc.divide(integers(-100_000, 1_000_000).cast(pa.float64()), 100)

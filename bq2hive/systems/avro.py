@@ -13,8 +13,8 @@ import polars
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bq2hive.core.arrays import null_mask, with_elements, with_fields
-from bq2hive.core.textforms import raw_bytes
+from bq2hive.core.values.arrays import null_mask, with_elements, with_fields
+from bq2hive.core.values.textforms import raw_bytes
 
 _BATCH_BYTES = 16 << 20
 _SYNC = bytes(16)
@@ -56,6 +56,7 @@ _LOGICAL = {
 class AvroFile:
     def __init__(self, file: IO[bytes]) -> None:
         self._blocks: Any = fastavro.block_reader(file)
+        self.metadata: dict[str, str] = self._blocks.metadata
         declared = fastavro.schema.expand_schema(json.loads(self._blocks.metadata["avro.schema"]))
         self._plain = json.dumps(_without_logical_types(json.loads(self._blocks.metadata["avro.schema"]))).encode()
         self.schema = pa.schema(list(_arrow_type(declared)))

@@ -11,12 +11,12 @@ from urllib.parse import quote
 from google.api_core import exceptions
 from google.auth.credentials import Credentials
 
-from bq2hive.core import googlesql
+from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused
-from bq2hive.core.ledger import new_id
-from bq2hive.core.schema import SourceTable, TableName
-from bq2hive.core.site import Site
+from bq2hive.core.model.schema import SourceTable, TableName
 from bq2hive.core.sizes import size_text
+from bq2hive.core.sql import googlesql
+from bq2hive.core.stored.ledger import new_id
 from bq2hive.systems import google
 from bq2hive.systems.retries import retried
 

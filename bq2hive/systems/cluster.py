@@ -9,10 +9,11 @@ import shlex
 import tarfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from posixpath import basename, dirname
+from posixpath import basename, dirname, normpath
+from urllib.parse import unquote
 
+from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Site, as_text
 from bq2hive.core.sizes import size_text
 from bq2hive.systems.shell import Finished, Shell
 from bq2hive.systems.storage import Store
@@ -223,6 +224,11 @@ class Cluster:
 def path_of(uri: str) -> str:
     """Without the scheme and host, which Hadoop spells in its own way."""
     return re.sub(r"^[a-z0-9]+:(//[^/]*)?", "", uri)
+
+
+def plain_path(uri: str) -> str:
+    """The same for every spelling of one folder. Servers differ in how often they escape a `%`."""
+    return normpath(unquote(unquote(path_of(uri))))
 
 
 def uri_like(other: str, path: str) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING
 
-from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Site
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Transient
 from bq2hive.systems.hive import Hive, Session
+from bq2hive.systems.once import once
 from bq2hive.systems.shell import Shell
 
 if TYPE_CHECKING:
@@ -21,31 +21,8 @@ if TYPE_CHECKING:
     from bq2hive.systems.ssh import SshConnection
     from bq2hive.systems.storage import Store
 
-Value = TypeVar("Value")
 # Google's packages import each other in circles, which is not safe from two threads at once.
 _importing = threading.RLock()
-
-
-class once(Generic[Value]):
-    """Like functools.cached_property, but made only once however many threads ask."""
-
-    def __init__(self, make: Callable[[Any], Value]) -> None:
-        self._make, self._lock = make, threading.RLock()
-
-    def __get__(self, owner: Any, kind: type | None = None) -> Value:
-        with self._lock:
-            if self._make.__name__ not in vars(owner):
-                # A failure is kept too, or each of 200 waiting tables would try to start Spark in turn.
-                failures = vars(owner).setdefault("_failures", {})
-                if self._make.__name__ in failures:
-                    raise failures[self._make.__name__]
-                try:
-                    vars(owner)[self._make.__name__] = self._make(owner)
-                except Failed as error:
-                    failures[self._make.__name__] = error
-                    raise
-        value: Value = vars(owner)[self._make.__name__]
-        return value
 
 
 class Connections:
@@ -110,9 +87,12 @@ class Connections:
 
     @once
     def hive(self) -> Hive:
-        by_driver = self.site.route == "jdbc" or self.site.hive.jdbc.url
-        executor = self.site.hive.executor or ("jdbc" if by_driver else "pyhive")
-        return Hive(self.site, lambda: self._hive_session(executor))
+        return Hive(self.site, lambda: self._hive_session(self._executor))
+
+    @once
+    def hive_for_lease(self) -> Hive:
+        """With a session of its own, a renewal never waits behind the statements of 2,000 tables."""
+        return Hive(self.site, lambda: self._hive_session(self._executor))
 
     @once
     def hive_for_rows(self) -> Hive:
@@ -128,11 +108,16 @@ class Connections:
                 getattr(self, name).interrupt()
 
     def close(self) -> None:
-        for name in ("hive", "hive_for_rows", "ssh"):
+        for name in ("hive", "hive_for_lease", "hive_for_rows", "ssh"):
             if name in vars(self):
                 getattr(self, name).close()
         if "spark" in vars(self):
             self.spark.stop()
+
+    @property
+    def _executor(self) -> str:
+        by_driver = self.site.route == "jdbc" or self.site.hive.jdbc.url
+        return self.site.hive.executor or ("jdbc" if by_driver else "pyhive")
 
     def _hive_session(self, executor: str) -> Session:
         settings = self.site.hive

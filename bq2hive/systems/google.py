@@ -14,8 +14,8 @@ from google.auth import exceptions as auth_exceptions
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
 
+from bq2hive.core.config.site import Google
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Google
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _PASSING_REASONS = {"rateLimitExceeded", "backendError", "internalError", "jobBackendError", "jobRateLimitExceeded"}

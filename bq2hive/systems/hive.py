@@ -6,19 +6,20 @@ import logging
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cached_property
 from typing import Any, Protocol
 
-from bq2hive.core import hiveql
+from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.layout import HiveColumn
-from bq2hive.core.names import Target
-from bq2hive.core.partitions import MAX_PARTITIONS
-from bq2hive.core.readback import with_safe_indexes
-from bq2hive.core.site import Site, as_text
+from bq2hive.core.model.definition import HiveColumn
+from bq2hive.core.model.names import Target
+from bq2hive.core.sql import hiveql
+from bq2hive.core.sql.readback import with_safe_indexes
+from bq2hive.core.values.partitions import MAX_PARTITIONS, Values
+from bq2hive.systems.hive_output import Description, locations_in_plan, parse_description
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)
@@ -34,15 +35,17 @@ _ALWAYS = {
     "hive.fetch.task.conversion.threshold": "-1",
     "hive.mapred.mode": "nonstrict",
 }
+_MOST_NAMED_IN_A_FILTER = 200
 _PASSING = re.compile(
     r"(?i)Invalid (Session|Operation)Handle|deadlock|lock could not be obtained|TTransportException|Connection refused"
     r"|Name node is in safe mode|Error in acquiring locks|Cannot get a connection|already exists in Schema"
 )
+_SCRATCH_TABLE = re.compile(r"bq2hive_run_\w+|\w+__bq2hive_(trial|text_\w+)")
 # Hive 2.3 looks for such a table in the session's database, whichever one the statement names.
 _MOVES_A_PARTITION = re.compile(r"ALTER TABLE (`\w+`)\.`\w+` PARTITION ")
 
 
-class Mode(Enum):
+class QuerySettings(Enum):
     """A session's settings."""
 
     ORDINARY = ()
@@ -79,21 +82,32 @@ class Session(Protocol):
 class Hive:
     def __init__(self, site: Site, connect: Callable[[], Session], sharing_jobs_with: Hive | None = None) -> None:
         self._site, self._connect, self.tuning = site, connect, site.tuning
-        self._idle: dict[Mode, list[Session]] = defaultdict(list)
+        self._idle: dict[QuerySettings, list[Session]] = defaultdict(list)
         self._sessions = threading.Semaphore(site.hive.connections)
         self._jobs: threading.Semaphore = (
             sharing_jobs_with._jobs if sharing_jobs_with else threading.Semaphore(site.hive.parallel_jobs)
         )
 
-    def execute(self, sql: str) -> None:
-        """One attempt: only the caller knows what to do if a statement's fate is unknown."""
-        self._run(sql, Mode.NULL_PARTITION if hiveql.names_null_partition(sql) else Mode.ORDINARY)
+    def execute(self, sql: str, job: bool = False, just_before: Callable[[], None] | None = None) -> None:
+        """One attempt: only the caller knows what to do if a statement's fate is unknown.
 
-    def execute_job(self, sql: str, holds_rows: bool = False) -> None:
-        """With `holds_rows`, the statement stays out of logs, and the server's words out of errors."""
-        self._run(sql, Mode.MERGE if sql.startswith("MERGE") else Mode.ROW_BY_ROW, job=True, holds_rows=holds_rows)
+        `just_before` is called once a session is free, and may raise to hold the statement back.
+        """
+        if sql.endswith(") CASCADE") and self.is_spark:
+            sql = sql.removesuffix(" CASCADE")  # Spark's partitions have no columns of their own, and it lacks the word
+        self._run(sql, _settings_for(sql, job), job=job, just_before=just_before)
 
-    def query(self, sql: str, mode: Mode = Mode.ORDINARY, job: bool = False) -> Rows:
+    def scratch(self, sql: str, job: bool = False, holds_rows: bool = False) -> None:
+        """Like `execute`, for a table that only this run knows of. It takes no statement about any other.
+
+        With `holds_rows`, the statement stays out of logs, and the server's words out of errors.
+        """
+        written = re.findall(r"\bTABLE (?:IF (?:NOT )?EXISTS )?`\w+`\.`(\w+)`", sql[:300] if holds_rows else sql)
+        if not written or not all(map(_SCRATCH_TABLE.fullmatch, written)):
+            raise ValueError(f"{written} are not scratch tables")
+        self._run(sql, _settings_for(sql, job), job=job, holds_rows=holds_rows)
+
+    def query(self, sql: str, mode: QuerySettings = QuerySettings.ORDINARY, job: bool = False) -> Rows:
         return retried(self.tuning, lambda: self._run(sql, mode, fetch=True, job=job))
 
     def databases(self) -> set[str]:
@@ -119,16 +133,22 @@ class Hive:
                 found.setdefault(key, value or "")
         return found
 
-    def partition_keys(self, target: Target) -> list[HiveColumn]:
-        rows = [
-            [str(cell or "").strip() for cell in row] for row in self.query(f"DESCRIBE {hiveql.table_name(target)}")
-        ]
-        heading = max((n for n, row in enumerate(rows) if row[0] == "# Partition Information"), default=len(rows))
-        return [HiveColumn(row[0], row[1]) for row in rows[heading:] if row[1] and not row[0].startswith("#")]
-
-    def table_location(self, target: Target, partition: str = "") -> str:
+    def describe(self, target: Target, partition: str = "") -> Description:
+        """`partition` is a PARTITION clause."""
         rows = self.query(f"DESCRIBE FORMATTED {hiveql.table_name(target)} {partition}")
-        return next(str(row[1]).strip() for row in rows if str(row[0]).strip() in ("Location:", "Location"))
+        return parse_description(rows, escaped=not self.is_spark)
+
+    def partition_locations(self, target: Target, keys: Sequence[HiveColumn], wanted: Collection[Values]) -> set[str]:
+        """Apache Hive names them all in a query's plan, which is far quicker than asking for each."""
+        names = [key.name for key in keys]
+        if len(wanted) > 1 and not self.is_spark:
+            condition = hiveql.in_partitions(keys, wanted) if len(wanted) <= _MOST_NAMED_IN_A_FILTER else "TRUE"
+            plan = self._query_if_allowed(
+                f"EXPLAIN EXTENDED SELECT 1 FROM {hiveql.table_name(target)} WHERE {condition}"
+            )
+            if len(found := locations_in_plan(plan or ())) >= len(wanted):
+                return set(found)
+        return {self.describe(target, hiveql.partition_spec(names, values)).location for values in wanted}
 
     def partition_names(self, target: Target) -> list[str]:
         return [row[0] for row in self.query(f"SHOW PARTITIONS {hiveql.table_name(target)}")]
@@ -150,11 +170,11 @@ class Hive:
 
     def leaf(self, expression: str) -> str:
         """An expression of `readback.leaves`, spelt so that this server gives NULL past the end of an array."""
-        return with_safe_indexes(expression) if "[" in expression and self._in_ansi_mode else expression
+        return with_safe_indexes(expression) if self.is_spark else expression
 
     @cached_property
-    def _in_ansi_mode(self) -> bool:
-        return (self.setting("spark.sql.ansi.enabled") or "").lower() == "true"
+    def is_spark(self) -> bool:
+        return self.setting("spark.sql.ansi.enabled") is not None
 
     def close(self) -> None:
         for sessions in self._idle.values():
@@ -169,7 +189,15 @@ class Hive:
                 raise
             return None
 
-    def _run(self, sql: str, mode: Mode, fetch: bool = False, job: bool = False, holds_rows: bool = False) -> Rows:
+    def _run(
+        self,
+        sql: str,
+        mode: QuerySettings,
+        fetch: bool = False,
+        job: bool = False,
+        holds_rows: bool = False,
+        just_before: Callable[[], None] | None = None,
+    ) -> Rows:
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
         with self._jobs if job else nullcontext(), self._sessions:
             try:
@@ -179,31 +207,45 @@ class Hive:
             try:
                 if moving := _MOVES_A_PARTITION.match(sql):
                     session.run(f"USE {moving[1]}", False, False)
+                if just_before:
+                    just_before()
                 rows = session.run(sql, fetch, job)
             except StatementError as error:
                 if not _PASSING.search(str(error)):
                     self._idle[mode].append(session)
                 raise _explain(str(error), sql, holds_rows) from None
             except Transient:
+                session.close()
                 self.close()  # the idle sessions have most likely gone the same way
+                raise
+            except Failed:
+                self._idle[mode].append(session)
                 raise
             self._idle[mode].append(session)
             return rows
 
-    def _open(self, mode: Mode) -> Session:
+    def _open(self, mode: QuerySettings) -> Session:
         session = self._connect()
         for name, value in (_ALWAYS | dict(mode.value)).items():
             # A site may forbid a setting. What depends on it then fails its own check.
             with suppress(StatementError):
                 session.run(f"SET {name}={value}", False, False)
         wanted = [f"SET {name}={value}" for name, value in as_text(self._site.hive.settings).items()]
-        for statement in wanted + [f"SET ROLE {self._site.hive.role}"] * bool(self._site.hive.role):
+        if self._site.hive.role:
+            wanted.append(f"SET ROLE {self._site.hive.role}")
+        for statement in wanted:
             try:
                 session.run(statement, False, False)
             except StatementError:
                 cause = f"Hive does not accept `{statement.partition('=')[0]}`."
                 raise Failed(cause, "Check `hive.settings` and `hive.role`.", "bad_option") from None
         return session
+
+
+def _settings_for(sql: str, job: bool) -> QuerySettings:
+    if job:
+        return QuerySettings.MERGE if sql.startswith("MERGE") else QuerySettings.ROW_BY_ROW
+    return QuerySettings.NULL_PARTITION if hiveql.names_null_partition(sql) else QuerySettings.ORDINARY
 
 
 def _explain(message: str, sql: str, holds_rows: bool) -> Failed:

@@ -14,9 +14,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from bq2hive.core.config.hive_url import without_secrets
+from bq2hive.core.config.site import Hive, secret
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.hive_url import url_from_settings
-from bq2hive.core.site import Hive, secret
 from bq2hive.systems import kerberos
 from bq2hive.systems.hive import Rows, StatementError
 
@@ -25,12 +25,13 @@ _APACHE_DRIVER = (
     "hive-*", "spark-hive-thriftserver*", "libthrift-*", "libfb303-*", "hadoop-client-*",
     "slf4j-api-*", "jcl-over-slf4j-*", "commons-*",
     "httpc*", "curator-*", "zookeeper-*", "guava-*", "netty-*", "log4j-1.2-api-*", "log4j-api-*", "log4j-core-*",
-    "log4j-slf4j*",
+    "log4j-slf4j*", "spark-common-utils*", "scala-library-*",
 )  # fmt: skip
 _JVM_OPTIONS = (
     # In UTC no time falls in a gap. -Xrs leaves Ctrl-C to Python.
     "-Duser.timezone=UTC", "-Xrs", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1",
     "-Djavax.security.auth.useSubjectCredsOnly=false", "-Dorg.apache.logging.log4j.level=OFF",
+    "-XX:+IgnoreUnrecognizedVMOptions", "--enable-native-access=ALL-UNNAMED",
 )  # fmt: skip
 # The JVM fills whatever heap it is given before it collects, so it is given what the statements in flight need.
 _LEAST_HEAP_BYTES, _COPIES_OF_A_STATEMENT = 384 << 20, 12
@@ -57,7 +58,9 @@ class JdbcSession:
         try:
             self._connection = driver.connect(settings.jdbc.url or url_from_settings(settings), login)
         except self._jpype.JException as error:
-            raise _connect_error(self._address, str(error.getMessage())) from None
+            raise _connect_error(
+                self._address, without_secrets(str(error.getMessage()), settings.jdbc.url or "")
+            ) from None
         if self._connection is None:
             raise Failed(f"{settings.jdbc.driver} does not take this URL.", "Check `hive.jdbc.url`.", "jdbc_driver")
         self._timeout = int(settings.timeout)
@@ -85,6 +88,24 @@ class JdbcSession:
             self._connection.close()
 
 
+def url_from_settings(hive: Hive) -> str:
+    """For Apache's driver. The password is passed beside the URL, never in it."""
+    session: dict[str, str] = {}
+    if hive.zookeeper:
+        session |= {"serviceDiscoveryMode": "zooKeeper", "zooKeeperNamespace": hive.zookeeper_namespace}
+    if hive.transport == "http":
+        session |= {"transportMode": "http", "httpPath": hive.http_path}
+    if hive.auth == "kerberos":
+        # The driver insists on a realm, and then takes the right one from the Kerberos configuration.
+        principal = hive.service_principal if "@" in hive.service_principal else f"{hive.service_principal}@REALM"
+        session |= {"principal": principal.replace("_HOST", hive.host or "_HOST"), "kerberosAuthType": "fromSubject"}
+    if hive.auth == "nosasl":
+        session["auth"] = "noSasl"
+    if hive.tls:
+        session["ssl"] = "true"
+    return f"jdbc:hive2://{hive.address}/default" + "".join(f";{key}={value}" for key, value in session.items())
+
+
 def _start_jvm(settings: Hive) -> Any:
     try:
         import jpype
@@ -93,11 +114,9 @@ def _start_jvm(settings: Hive) -> Any:
     with _starting:
         if not jpype.isJVMStarted():
             heap = _COPIES_OF_A_STATEMENT * settings.jdbc.statement_bytes * settings.parallel_jobs
-            options = [
-                *_JVM_OPTIONS,
-                f"-Xmx{max(heap, _LEAST_HEAP_BYTES) >> 20}m",
-                *[f"-Djava.security.krb5.conf={os.environ.get('KRB5_CONFIG')}"] * ("KRB5_CONFIG" in os.environ),
-            ]
+            options = [*_JVM_OPTIONS, f"-Xmx{max(heap, _LEAST_HEAP_BYTES) >> 20}m"]
+            if "KRB5_CONFIG" in os.environ:
+                options.append(f"-Djava.security.krb5.conf={os.environ['KRB5_CONFIG']}")
             try:
                 jpype.startJVM(*options, classpath=_jars(settings.jdbc.jars), convertStrings=True, interrupt=False)
             except (jpype.JVMNotFoundException, OSError):

@@ -20,8 +20,8 @@ from thrift.Thrift import TException
 from thrift.transport import TSocket, TTransport
 from thrift_sasl import TSaslClientTransport
 
+from bq2hive.core.config.site import Hive, secret
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Hive, secret
 from bq2hive.systems import kerberos
 from bq2hive.systems.hive import Rows, StatementError
 from bq2hive.systems.hive_http import HttpTransport

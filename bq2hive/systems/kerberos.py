@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from bq2hive.core.config.site import Keytab
 from bq2hive.core.errors import Failed
-from bq2hive.core.site import Keytab
 
 _REMEDY = "Run `kinit`, or set `hive.kinit`; check `hive.service_principal`."
 _RENEW_SECONDS = 1800

@@ -13,9 +13,9 @@ from google.api_core import exceptions
 from google.auth.credentials import Credentials
 from google.auth.transport.grpc import AuthMetadataPlugin
 
+from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed
-from bq2hive.core.schema import TableName
-from bq2hive.core.site import Site
+from bq2hive.core.model.schema import TableName
 from bq2hive.systems import google
 from bq2hive.systems.retries import retried
 

@@ -15,8 +15,8 @@ from tenacity import (
     wait_random,
 )
 
+from bq2hive.core.config.site import Tuning
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Tuning
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

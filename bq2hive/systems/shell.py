@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from bq2hive.core.config.site import Master
 from bq2hive.core.errors import Failed
-from bq2hive.core.site import Master
 
 if TYPE_CHECKING:
     from bq2hive.systems.ssh import SshConnection
@@ -23,6 +23,8 @@ _BLOCK = 1 << 18
 _TELLING = re.compile(r"(?i)exception|error|denied|not found|no such|no space|quota|failed|illegal|invalid|cannot")
 _CHATTER = re.compile(r"^\s*at |^INFO: periodic connector metrics| WARN (\w+\.)?MetricsConfig")
 _ERROR_LINES_KEPT = 200
+# Login scripts may print before a command runs, and none of that may be taken for its output.
+_OUTPUT_STARTS = "bq2hive-output-starts"
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Shell:
             )
 
     def command(self, script: str) -> str:
-        return shlex.join(["sh", "-c", f"{self._preamble}({script}\n)"])
+        return shlex.join(["sh", "-c", f"{self._preamble}echo {_OUTPUT_STARTS}; ({script}\n)"])
 
     def run(self, script: str, given: Iterable[bytes] = ()) -> Finished:
         """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three."""
@@ -111,7 +113,8 @@ def _exchange(
         fed, errors = pool.submit(feed), pool.submit(_telling_lines, receive_errors)
         output = b"".join(iter(lambda: receive(_BLOCK), b""))
         fed.result()
-        return output.decode(errors="replace"), errors.result()
+        before, marker, after = output.decode(errors="replace").partition(f"{_OUTPUT_STARTS}\n")
+        return after if marker else before, errors.result()
 
 
 def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:

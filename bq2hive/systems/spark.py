@@ -17,9 +17,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.schema import PARTITION_TIME, TableName
-from bq2hive.core.site import Site, as_text
+from bq2hive.core.model.schema import PARTITION_TIME, TableName
 from bq2hive.systems.hive import Rows, StatementError
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from typing import Any
 
 import paramiko
 
+from bq2hive.core.config.site import Login, Ssh, secret
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Login, Ssh, secret
 
 _WINDOW = 32 << 20
 

@@ -7,11 +7,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bq2hive.core.config.hive_url import address_in, without_secrets
 from bq2hive.core.errors import UsageError
-from bq2hive.core.outcome import Outcome
+from bq2hive.core.stored.outcome import Outcome
 
 VERSION = 1
 _SCHEMA = f"""
@@ -38,6 +40,7 @@ class State:
             if version < VERSION:
                 self._database.executescript(_SCHEMA)
             self._database.execute("PRAGMA synchronous = OFF")
+            self._remove_urls()
         except (OSError, sqlite3.Error) as error:
             remedy = "Delete it, which loses only history, or name another `state_dir` in the site file."
             raise UsageError(f"Cannot use {path}: {error}.", remedy) from None
@@ -68,6 +71,18 @@ class State:
     def close(self) -> None:
         self._database.close()
 
+    def _remove_urls(self) -> None:
+        """Earlier releases named a site by its whole `jdbc.url`, which may hold a secret."""
+        sites = self._database.execute("SELECT site FROM memos UNION SELECT site FROM outcomes").fetchall()
+        urls = [site for (site,) in sites if site.startswith("jdbc:")]
+        for url in urls:
+            self._database.create_function("cleaned", 1, partial(_cleaned, url))
+            renaming = (address_in(url), url)
+            self._database.execute("UPDATE OR REPLACE memos SET site = ? WHERE site = ?", renaming)
+            self._database.execute("UPDATE outcomes SET site = ?, outcome = cleaned(outcome) WHERE site = ?", renaming)
+        if urls:
+            self._database.execute("VACUUM")  # the old text would stay in the file's free pages
+
     def _run(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._database.execute(sql, (self._site, *values)).fetchall()
@@ -75,3 +90,8 @@ class State:
 
 def _stored(outcome: Outcome) -> dict[str, Any]:
     return outcome.to_json() | {"ddl": []}
+
+
+def _cleaned(url: str, stored: str) -> str:
+    outcome = json.loads(stored)
+    return json.dumps(outcome | {"error": outcome["error"] and without_secrets(outcome["error"], url)})

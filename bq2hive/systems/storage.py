@@ -16,8 +16,8 @@ import google_crc32c
 from google.api_core import exceptions
 from google.auth.credentials import Credentials
 
+from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Transient
-from bq2hive.core.site import Site
 from bq2hive.systems import google
 
 # A file up to the first size goes in one request. A larger one goes in chunks, each of which costs a round trip.

@@ -15,8 +15,8 @@ from typing import Any
 from benchmarks import contest, links, workloads
 from benchmarks.features import FEATURES
 from benchmarks.timing import bq2hive, fresh_database
-from bq2hive.core.site import Site
-from bq2hive.core.userfiles import load_yaml
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.sandbox import lifecycle
 from bq2hive.sandbox.hiveserver import WITHOUT_ACID
 from bq2hive.systems.connections import Connections

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
-from bq2hive.core.schema import TableName
+from bq2hive.core.model.schema import TableName
 from bq2hive.sandbox.lifecycle import PROJECT
 from bq2hive.systems.connections import Connections
 

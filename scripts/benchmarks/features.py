@@ -15,7 +15,7 @@ import polars
 
 from benchmarks import workloads
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
-from bq2hive.core import hiveql
+from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import analyst
 from bq2hive.sandbox.loading import load_table, parse_fields
 from bq2hive.sandbox.made_up import FIRST_DAY

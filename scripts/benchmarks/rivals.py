@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from bq2hive.core import hiveql
-from bq2hive.core.layout import Definition, HiveColumn
-from bq2hive.core.names import Target
-from bq2hive.core.schema import TableName
-from bq2hive.core.site import Site
-from bq2hive.core.userfiles import load_yaml
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.core.model.definition import Definition, HiveColumn
+from bq2hive.core.model.names import Target
+from bq2hive.core.model.schema import TableName
+from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import toolchain
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.spark import CodeGeneration

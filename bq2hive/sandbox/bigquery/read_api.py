@@ -19,7 +19,7 @@ import grpc
 import pyarrow as pa
 from google.cloud.bigquery_storage_v1 import types
 
-from bq2hive.core.schema import TableName, walk
+from bq2hive.core.model.schema import TableName, walk
 from bq2hive.sandbox.bigquery.sql import restrict
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.processes import LOOPBACK

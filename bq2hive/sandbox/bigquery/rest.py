@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from bq2hive.core.schema import Field, TableName
+from bq2hive.core.model.schema import Field, TableName
 from bq2hive.sandbox.bigquery.sql import Query, parse
 from bq2hive.sandbox.bigquery.store import Store, now_ms
 from bq2hive.sandbox.webserver import ApiError, Request, Response, Route, page

@@ -15,9 +15,9 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from bq2hive.core.arrays import map_leaves, map_table_leaves
-from bq2hive.core.arrow_fields import field_from_arrow
-from bq2hive.core.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.core.values.arrays import map_leaves, map_table_leaves
+from bq2hive.core.values.arrow_fields import field_from_arrow
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
 from bq2hive.sandbox.webserver import ApiError

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bq2hive.core.schema import SourceTable, TableName
+from bq2hive.core.model.schema import SourceTable, TableName
 from bq2hive.sandbox.webserver import ApiError
 
 _LEGACY_NAMES = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}

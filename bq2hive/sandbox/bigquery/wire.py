@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bq2hive.core.schema import Field
+from bq2hive.core.model.schema import Field
 
 _EXACT = Context(prec=100)
 _ARROW = {

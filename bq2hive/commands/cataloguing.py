@@ -1,0 +1,209 @@
+"""`register` and `recover-partitions`: they change the catalogue alone, and never a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from posixpath import dirname
+
+from bq2hive.commands.resources import CommandResources
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Failed, Refused, UsageError
+from bq2hive.core.model.definition import Definition
+from bq2hive.core.model.names import Target
+from bq2hive.core.plan.folders import Folders, hidden, infer_keys, sort_out
+from bq2hive.core.plan.operations import statements
+from bq2hive.core.sizes import counted
+from bq2hive.core.sql import hiveql
+from bq2hive.core.stored.outcome import Outcome, Result
+from bq2hive.core.values.partitions import Values
+from bq2hive.steps.check.check import listed_partitions
+from bq2hive.steps.probe import foreign_files
+from bq2hive.steps.survey.catalog import Catalog
+from bq2hive.systems.cluster import escape_glob, path_of
+
+_REGISTERED = "bq2hive.registered"
+# The master has to read a whole file to reach its footer, so past this size only the smallest files are looked at.
+_MOST_BYTES_EXAMINED = 8 << 30
+_STRAYS_NAMED = 20
+
+
+def register(path: str, target: Target, site: Site, dry_run: bool) -> Result:
+    if not re.fullmatch(r"([a-z0-9]+://[\w.:@-]*)?/[^\x00-\x1f]+", path):
+        raise UsageError(f"`{path}` should be a folder such as hdfs:///data/events.")
+    return _alone(Outcome(path, str(target)), target, site, dry_run, lambda *given: _register(path.rstrip("/"), *given))
+
+
+def recover_partitions(target: Target, site: Site, drop_missing: bool, dry_run: bool) -> Result:
+    return _alone(
+        Outcome(str(target), str(target)), target, site, dry_run, lambda *given: _recover(drop_missing, *given)
+    )
+
+
+def _alone(
+    outcome: Outcome,
+    target: Target,
+    site: Site,
+    dry_run: bool,
+    act: Callable[[CommandResources, Target, Outcome, bool], None],
+) -> Result:
+    if not site.reaches_the_master:
+        raise UsageError("This command lists files on the cluster, so the site needs `ssh`.")
+    with CommandResources(site, writes=not dry_run) as resources:
+        resources.for_each([(outcome, target)], lambda *_: act(resources, target, outcome, dry_run), "catalogue")
+    return Result([outcome])
+
+
+def _register(folder: str, resources: CommandResources, target: Target, outcome: Outcome, dry_run: bool) -> None:
+    hive, publisher = resources.systems.hive, resources.publisher(target)
+    if not dry_run and (elsewhere := resources.take_lease([target])):
+        raise elsewhere[target]
+    existing = Catalog(hive).look_up(target)
+    if existing.exists and existing.properties.get(_REGISTERED) != folder:
+        raise Refused(f"{target} exists already.", "Choose another --target, or drop that table.", "not_ours")
+    listed = _relative(folder, resources.systems.cluster.listing([escape_glob(folder)], "-R"))
+    files = {name: size for name, size in listed.items() if size and not hidden(name)}
+    if not files:
+        raise Failed(f"There are no data files in {folder}.", "Check the path.", "not_found")
+    keys = infer_keys({dirname(name) for name in files})
+    if not all(re.fullmatch(r"\w+", key.name, re.ASCII) for key in keys):
+        raise Refused("A key in the folders' names is not a Hive name.", "Rename the folders.", "bad_file")
+    folders = sort_out({dirname(name) for name in files} - {""}, keys)
+    if not keys and folders.strays:
+        raise Refused(
+            f"{folder}/{min(folders.strays)} is not a key=value folder.", "Register it alone, or move it.", "bad_file"
+        )
+    if keys and any("/" not in name for name in files):
+        folders.strays["."] = "its own files are in no partition"
+    inside = {*folders.partitions.values()} if keys else {""}
+    footers = _footers(
+        resources, folder, {name: size for name, size in files.items() if dirname(name) in inside}, outcome
+    )
+    first = next(iter(footers.values()))
+    columns = tuple(column for column in first.columns if column.name not in {key.name for key in keys})
+    if first.format == "orc" and columns != first.columns[: len(columns)]:
+        raise Refused(
+            "A partition key is also a column amid these ORC files.", "Use `bq2hive import`.", "unsupported_value"
+        )
+    foreign_files.require_readable(footers, _server(resources, target, dry_run))
+    definition, shadow = Definition(columns, tuple(keys), first.format), target.working("new")
+    locations = {values: f"{folder}/{name}" for values, name in folders.partitions.items()}
+    if existing.exists:
+        return _recover(False, resources, target, outcome, dry_run)
+    build = [hiveql.drop_table(shadow), hiveql.create_table(shadow, definition, folder, {_REGISTERED: folder})]
+    build += hiveql.add_partitions(shadow, definition.key_names, locations)
+    outcome.ddl, outcome.why = (
+        [*build, hiveql.rename_table(shadow, target)],
+        counted(len(locations), "partition") if keys else "",
+    )
+    outcome.notes += _stray_notes(folders)
+    if not dry_run:
+        publisher.apply(statements(build))
+        try:
+            hive.query(f"SELECT * FROM {hiveql.table_name(shadow)} LIMIT 100")
+        except Failed as error:
+            publisher.apply(statements([hiveql.drop_table(shadow)]))
+            raise Refused(
+                f"This Hive cannot read the files. {error.cause}", "Use `bq2hive import`.", "unsupported_value"
+            ) from None
+        publisher.apply(statements(outcome.ddl[-1:]))
+        outcome.status = "published"
+    return None
+
+
+def _footers(
+    resources: CommandResources, folder: str, files: Mapping[str, int], outcome: Outcome
+) -> dict[str, foreign_files.Footer]:
+    chosen, total = dict[str, int](), 0
+    for name in sorted(files, key=lambda name: files[name]):
+        total += files[name]
+        if total <= _MOST_BYTES_EXAMINED or not chosen:
+            chosen[f"{folder}/{name}"] = files[name]
+    if not chosen:
+        raise Refused(f"No folder in {folder} can be a partition.", "Check their names.", "bad_file")
+    footers = {uri: foreign_files.parse_footer(uri, tail) for uri, tail in resources.systems.cluster.tails(chosen)}
+    if len(chosen) < len(files):
+        outcome.notes.append(f"Only the footers of the {len(chosen):,} smallest of {len(files):,} files were examined.")
+    else:
+        outcome.rows = sum(footer.rows for footer in footers.values())
+    return footers
+
+
+def _server(resources: CommandResources, target: Target, dry_run: bool) -> foreign_files.Server:
+    profiles, profile = resources.profiles, resources.profiles.known()
+    if profile is None and not dry_run and not resources.site.lacks_for_files():
+        profile = profiles.probing("files", Target(target.database, resources.lease.name), lambda: resources.waves)(
+            False
+        )
+    shifts = resources.systems.hive.setting("hive.parquet.timestamp.skip.conversion") == "false"
+    return foreign_files.Server(profile, profiles.server[1], shifts)
+
+
+def _recover(drop_missing: bool, resources: CommandResources, target: Target, outcome: Outcome, dry_run: bool) -> None:
+    hive = resources.systems.hive
+    existing = Catalog(hive).look_up(target)
+    if not existing.exists:
+        raise Failed(f"There is no table {target} in Hive.", "Check the name.", "not_found")
+    keys = hive.describe(target).keys
+    names = [key.name for key in keys]
+    outcome.status = "unchanged"
+    if not keys:
+        outcome.why = "it has no partitions, so there is nothing to recover"
+        return
+    if existing.ledger:
+        # Its folders hold old and unchecked loads too, so only the ledger may say what belongs.
+        if not dry_run and (elsewhere := resources.take_lease([target])):
+            raise elsewhere[target]
+        ledger = existing.ledger if dry_run else resources.finish_interrupted(target, Catalog(hive)).ledger
+        wanted = {values: place for values, place in (ledger or existing.ledger).current.locations.items() if place}
+        if existing.dropped_partitions and not wanted:
+            outcome.notes.append("Hive deletes a managed table's dropped partitions. `run --force` reads them again.")
+        present = resources.systems.cluster.listing([escape_glob(place) for place in wanted.values()])
+        locations, listed = (
+            {v: place for v, place in wanted.items() if path_of(place) in present},
+            listed_partitions(hive, target),
+        )
+    else:
+        folder = hive.describe(target).location
+        with ThreadPoolExecutor(1) as pool:
+            known = pool.submit(listed_partitions, hive, target)
+            levels = [escape_glob(folder) + "/*" * depth for depth in range(1, len(keys) + 1)]
+            found = _relative(folder, resources.systems.cluster.listing(levels))
+        folders = sort_out([name for name, size in found.items() if size is None], keys)
+        locations, listed = {values: f"{folder}/{name}" for values, name in folders.partitions.items()}, known.result()
+        outcome.notes += _stray_notes(folders)
+    new = {values: place for values, place in locations.items() if values not in listed}
+    gone = _without_folders(resources, target, names, [values for values in listed if values not in locations])
+    if gone and not drop_missing:
+        outcome.notes.append(f"{counted(len(gone), 'partition')} with no folder; --drop-missing drops them.")
+    dropped = gone if drop_missing else []
+    outcome.ddl = hiveql.add_partitions(target, names, new) + hiveql.drop_partitions(target, names, dropped)
+    outcome.why = f"{counted(len(new), 'partition')} added, {len(dropped):,} dropped"
+    if outcome.ddl:
+        outcome.status = "planned" if dry_run else "published"
+    if not dry_run:
+        resources.publisher(target).apply(statements(outcome.ddl))
+
+
+def _without_folders(
+    resources: CommandResources, target: Target, keys: Sequence[str], doubtful: Sequence[Values]
+) -> list[Values]:
+    """A partition may live elsewhere than under its table, so each is asked for its own location."""
+    hive = resources.systems.hive
+    with ThreadPoolExecutor(resources.site.hive.connections) as pool:
+        places = list(
+            pool.map(lambda values: hive.describe(target, hiveql.partition_spec(keys, values)).location, doubtful)
+        )
+    present = resources.systems.cluster.listing([escape_glob(place) for place in places])
+    return [values for values, place in zip(doubtful, places, strict=True) if path_of(place) not in present]
+
+
+def _relative(folder: str, listing: Mapping[str, int | None]) -> dict[str, int | None]:
+    return {path.removeprefix(f"{path_of(folder)}/"): size for path, size in listing.items()}
+
+
+def _stray_notes(folders: Folders) -> list[str]:
+    notes = [f"Left out {name}: {why}." for name, why in folders.strays.items()]
+    more = len(notes) - _STRAYS_NAMED
+    return [*notes[:_STRAYS_NAMED], f"Left out {more:,} more."] if more > 0 else notes

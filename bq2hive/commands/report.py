@@ -1,0 +1,128 @@
+"""The audit report, as one self-contained page and as JSON and CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import UsageError
+from bq2hive.core.sizes import duration_text, size_text, time_text
+from bq2hive.core.stored.outcome import Outcome, Result
+
+_CHART_STEPS = 60
+
+
+def write_report(result: Result, site: Site, page: Path, never: Path) -> list[Path]:
+    """`never` is the manifest, which may itself be a CSV of the same name."""
+    page = page / "report.html" if page.is_dir() or not page.suffix else page
+    paths = [page.with_suffix(suffix) for suffix in (".html", ".json", ".csv")]
+    if never.resolve() in [path.resolve() for path in paths]:
+        raise UsageError(f"The report would overwrite the manifest {never}.", "Name another file with --out.")
+    records = [_record(outcome) for outcome in result.tables]
+    about = {"written": time_text(time.time() * 1000), "project": site.bigquery.project, "hive": site.hive.address}
+    texts = (_page(about, records, result.tables), json.dumps(about | {"tables": records}, indent=1), _csv(records))
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text, "utf-8-sig" if path.suffix == ".csv" else "utf-8", newline="")
+    except OSError as error:
+        raise UsageError(f"Cannot write {page}: {error.strerror}.") from None
+    return paths
+
+
+def proof_of(outcome: Outcome) -> str:
+    """Only a digest of every row earns the word verified."""
+    if outcome.status == "differs" or not outcome.load:
+        return "differs" if outcome.load else "not in Hive"
+    if "verify" in outcome.checks or "digests" in outcome.checks:
+        return "verified"
+    if "verify_except_kept" in outcome.checks:
+        return "proved but for kept rows"
+    if "digests_of_new_rows" in outcome.checks:
+        return "new rows proved"
+    return "counted only" if outcome.checks else "no record"
+
+
+def _record(outcome: Outcome) -> dict[str, Any]:
+    states = {"unchanged": "up to date", "planned": "behind" if outcome.load else "not started"}
+    return {
+        "source": outcome.source,
+        "target": outcome.target,
+        "state": states.get(outcome.status, outcome.status),
+        "proof": proof_of(outcome),
+        "snapshot": outcome.snapshot,
+        "rows": outcome.rows,
+        "rows_read": outcome.rows_read if outcome.stages else None,
+        "bytes_copied": outcome.bytes_copied,
+        "load": outcome.load,
+        "encoding": outcome.encoding,
+        "filter": outcome.where,
+        "checks": {name: time_text(moment * 1000) for name, moment in outcome.checks.items()},
+        "renames": outcome.renames,
+        "kept_as_text": outcome.kept_as_text,
+        "description": outcome.description,
+        "notes": [outcome.why, *outcome.notes] if outcome.status in ("planned", "skipped") else outcome.notes,
+        "reason": outcome.reason,
+        "error": outcome.error,
+    }
+
+
+def _csv(records: Sequence[dict[str, Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, dict | list):
+            value = "; ".join(value if isinstance(value, list) else (f"{key}: {item}" for key, item in value.items()))
+        # A spreadsheet would run text that starts like a formula.
+        return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [list(records[0]), *(map(cell, record.values()) for record in records)] if records else []
+    )
+    return text.getvalue()
+
+
+def _page(about: dict[str, str], records: Sequence[dict[str, Any]], outcomes: Sequence[Outcome]) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "size": size_text,
+        "duration": duration_text,
+        "number": lambda n: "" if n is None else f"{n:,}",
+    }
+    environment.filters["time"] = lambda text: (text or "")[:19].replace("T", " ")
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text())
+    proofs, states = (Counter(record[key] for record in records) for key in ("proof", "state"))
+    return template.render(about=about, records=records, proofs=proofs, states=states, **_charts(outcomes))
+
+
+def _charts(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Loads may be days apart, so the stretches in which no stage ran are cut out of the time axis."""
+    timed = sorted((outcome for outcome in outcomes if outcome.stages), key=lambda o: min(o.stages.values()))
+    idle_before, idle, reached = {}, 0.0, 0.0
+    for outcome in timed:
+        first, last = min(outcome.stages.values())[0], max(end for _, end in outcome.stages.values())
+        idle += max(0, first - reached)
+        idle_before[outcome.target], reached = idle, max(reached, last)
+    span = max(reached - idle, 0.001)
+    timeline, rates = [], {stage: [0.0] * _CHART_STEPS for stage in ("extract", "transfer")}
+    for outcome in timed:
+        offset = idle_before[outcome.target]
+        shares = {name: ((a - offset) / span, (b - offset) / span) for name, (a, b) in outcome.stages.items()}
+        timeline.append(
+            (outcome.target, [(name, 100 * a, 100 * (b - a), (b - a) * span) for name, (a, b) in shares.items()])
+        )
+        for stage in set(rates) & set(shares):
+            start, end = (share * _CHART_STEPS for share in shares[stage])
+            for step in range(int(start), min(int(end) + 1, _CHART_STEPS)):
+                part = (min(end, step + 1) - max(start, step)) / max(end - start, 1e-9)
+                rates[stage][step] += outcome.bytes_copied * part * _CHART_STEPS / span
+    peak = max(max(series) for series in rates.values()) or 1
+    return {"timeline": timeline, "span": span, "rates": rates, "peak": peak}

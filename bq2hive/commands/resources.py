@@ -1,0 +1,189 @@
+"""What the tables of one command share: connections, local state, the lease, the waves and the readers."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Self, TypeVar
+
+from bq2hive.commands.progress import Progress
+from bq2hive.core.config.manifest import Manifest
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Failed, Refused, explained
+from bq2hive.core.model.names import Target, short_hash
+from bq2hive.core.plan.choice import ProfileOf
+from bq2hive.core.plan.guard import Consent
+from bq2hive.core.plan.hive_table import HiveTable
+from bq2hive.core.plan.operations import Statement
+from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.sql import hiveql
+from bq2hive.core.stored.ledger import new_id, new_load_id
+from bq2hive.core.stored.outcome import Outcome
+from bq2hive.steps.deletion import NEVER_PUBLISHED, Files
+from bq2hive.steps.extract.extract import ArrowEngine, Engine, Extractor
+from bq2hive.steps.probe.profiles import Profiles
+from bq2hive.steps.publish.apply import RequireLease, apply
+from bq2hive.steps.publish.lease import Lease
+from bq2hive.steps.publish.publish import Publisher
+from bq2hive.steps.survey.catalog import Catalog
+from bq2hive.steps.survey.edits import Examiner
+from bq2hive.steps.survey.plan import Planner
+from bq2hive.steps.survey.select import Selection, select, with_published_tables
+from bq2hive.steps.transfer.transfer import Waves
+from bq2hive.systems.connections import Connections
+from bq2hive.systems.once import once
+from bq2hive.systems.retries import retried
+from bq2hive.systems.shared_listing import SharedListing
+from bq2hive.systems.state import State
+
+Item = TypeVar("Item")
+# Each table has a thread, in which it mostly waits for its turn at a reader, a wave or Hive.
+TABLES_AT_ONCE = 500
+
+
+class CommandResources:
+    """Unless `writes`, nothing is changed anywhere, not even the local state."""
+
+    def __init__(self, site: Site, writes: bool, progress: Progress | None = None) -> None:
+        self.site, self.id, self.progress = site, new_id(), progress or Progress()
+        self.systems = systems = Connections(site)
+        self.state = State(site.state_dir, site.hive.address, writes)
+        self.profiles = Profiles(site, systems.hive, systems.hive_for_rows, self.state)
+        self.lease = Lease(systems.hive_for_lease, self.id, site.tuning.lease_seconds)
+        self.files = Files(site, systems.hive, lambda: systems.cluster, lambda: systems.store)
+        listing = SharedListing(lambda: systems.cluster)
+        self.examiner = Examiner(systems.hive, listing if site.reaches_the_master else lambda folders: None)
+        self.writes, self._interrupted = writes, threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for name in ("extractor", "engine", "waves"):
+            if name in vars(self):
+                getattr(self, name).close()
+        self.lease.release()
+        self.systems.close()
+        self.state.close()
+
+    @once
+    def waves(self) -> Waves:
+        def delete(uris: Collection[str], lease: RequireLease) -> None:
+            self.files.delete(uris, NEVER_PUBLISHED, lease)
+
+        return Waves(self.site, self.systems.cluster, self.systems.store, delete)
+
+    @once
+    def engine(self) -> Engine:
+        if self.site.engine == "spark":
+            from bq2hive.steps.extract.spark_engine import SparkEngine
+
+            return SparkEngine(self.site, self.systems.spark, self.systems.read_api)
+        return ArrowEngine(self.systems)
+
+    @once
+    def extractor(self) -> Extractor:
+        return Extractor(self.systems.bigquery, self.engine, self.site.tuning.workers)
+
+    @once
+    def metastore_mark(self) -> str:
+        """The same through every server of one metastore, where Hive names that. Otherwise, for one address."""
+        hive = self.systems.hive
+        uris = hive.setting("hive.metastore.uris") or ""
+        if uris and not re.search(r"//(localhost|127\.)", uris):
+            return short_hash(",".join(sorted(uris.split(","))))
+        return short_hash(repr((self.site.hive.address, uris, hive.setting("javax.jdo.option.ConnectionURL"))))
+
+    def new_load_id(self) -> str:
+        return new_load_id(self.metastore_mark)
+
+    def select(self, manifest: Manifest, tables: Sequence[str], also_published: bool = False) -> Selection:
+        """With `also_published`, patterns match what the ledgers name too, and need no answer from Google."""
+
+        def list_tables(project: str, dataset: str) -> Collection[str]:
+            return self.systems.bigquery.list_tables(project, dataset)
+
+        lister = with_published_tables(list_tables, manifest, self.systems.hive) if also_published else list_tables
+        return select(manifest, self.site.bigquery.project, lister, tables)
+
+    def take_lease(self, targets: Sequence[Target]) -> dict[Target, Refused]:
+        """Creates the targets' databases first. Returns the targets that are leased elsewhere."""
+        hive = self.systems.hive
+        for database in sorted({target.database for target in targets} - hive.databases()):
+            creating = [Statement(hiveql.create_database(database))]
+            retried(self.site.tuning, partial(apply, creating, hive, self.lease.require))
+        return self.lease.take(targets)
+
+    def lease_on(self, target: Target) -> RequireLease:
+        return partial(self.lease.require, target)
+
+    def publisher(self, target: Target, consent: Consent | None = None) -> Publisher:
+        return Publisher(self.systems.hive, self.examiner, target, self.lease_on(target), consent or Consent())
+
+    def finish_interrupted(self, target: Target, catalog: Catalog, force: bool = False) -> HiveTable:
+        """The catalog's list of tables serves the first attempt. Any other lists them again."""
+        publisher, lists = self.publisher(target, Consent(force=force)), [catalog.tables(target.database)]
+
+        def attempt() -> HiveTable:
+            return publisher.finish_interrupted(lists.pop() if lists else self.systems.hive.tables(target.database))
+
+        return retried(self.site.tuning, attempt)
+
+    def planner(self, snapshot_ms: int | None, force: bool = False, leased: bool = False) -> Planner:
+        """For `leased` tables, whatever an earlier run left half done is finished first."""
+        catalog = Catalog(self.systems.hive)
+        look_up = partial(self.finish_interrupted, catalog=catalog, force=force) if leased else catalog.look_up
+        return Planner(
+            self.site, lambda: self.systems.bigquery, catalog, look_up, self.profiles.known, snapshot_ms, force
+        )
+
+    def profile_of(self, plan: TablePlan) -> ProfileOf:
+        if not self.writes:
+            return self.profiles.known_or_assumed(plan.route)
+        scratch = Target(plan.request.target.database, self.lease.name)
+        return self.profiles.probing(plan.route, scratch, lambda: self.waves)
+
+    @contextmanager
+    def stage(self, outcome: Outcome, name: str) -> Iterator[None]:
+        self.stop_if_interrupted()
+        self.progress.stage(outcome, name)
+        started = outcome.stages.get(name, (time.time(),))[0]
+        try:
+            yield
+        finally:
+            outcome.stages[name] = (started, time.time())
+
+    def advance(self, outcome: Outcome, rows: int, size: int) -> None:
+        self.stop_if_interrupted()
+        self.progress.advanced(outcome, rows, size)
+
+    def stop_if_interrupted(self) -> None:
+        if self._interrupted.is_set():
+            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+
+    def for_each(
+        self, work: Sequence[tuple[Outcome, Item]], action: Callable[[Outcome, Item], None], command: str
+    ) -> None:
+        """One table's failure never stops the others."""
+
+        def guarded(outcome: Outcome, item: Item) -> None:
+            try:
+                action(outcome, item)
+            except Exception as error:
+                outcome.fail(explained(error))
+            if self.writes:
+                self.state.record(self.id, command, [outcome])
+            self.progress.finished(outcome)
+
+        with ThreadPoolExecutor(min(TABLES_AT_ONCE, len(work) or 1), "table") as pool:
+            try:
+                list(pool.map(lambda pair: guarded(*pair), work))
+            except BaseException:
+                self._interrupted.set()
+                self.systems.interrupt()
+                raise

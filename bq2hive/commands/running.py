@@ -1,0 +1,117 @@
+"""`run` and `plan`: every table of a manifest, at one snapshot time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from bq2hive.commands.admission import Admission, Admitted, Work, add_preview
+from bq2hive.commands.migrate import Migration
+from bq2hive.commands.outcomes import not_started, outcome_for
+from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.status import add_last_trouble
+from bq2hive.core.config.manifest import Manifest
+from bq2hive.core.errors import Bq2HiveError, Failed, Refused
+from bq2hive.core.plan import explain
+from bq2hive.core.plan.choice import NeedsReload
+from bq2hive.core.plan.reasons import Why
+from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.sql import hiveql
+from bq2hive.core.stored.outcome import Outcome
+from bq2hive.systems.retries import retried
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """`approve` may raise to refuse a table whose plan is not the one that was agreed."""
+
+    tables: Sequence[str] = ()
+    force: bool = False
+    verify: bool = False
+    max_bytes: int | None = None
+    approve: Callable[[Outcome], None] | None = None
+
+
+def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
+    selection = resources.select(manifest, options.tables)
+    requests, planner = selection.requests, resources.planner(None, options.force)
+    outcomes, work = Admission(resources).admit_all(requests, planner.plan_all(requests))
+    new_databases = {request.target.database for request in requests} - planner.catalog.databases
+    for outcome, admitted in work:
+        try:
+            add_preview(resources, outcome, admitted)
+        except Refused as error:
+            outcome.fail(error)
+        if (database := admitted.plan.request.target.database) in new_databases and outcome.ddl:
+            new_databases.remove(database)
+            outcome.ddl.insert(0, hiveql.create_database(database))
+    return outcomes + not_started(selection)
+
+
+def run_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
+    admission = Admission(resources, options.approve, options.max_bytes)
+    outcomes, work, unchanged = _plan_under_lease(resources, manifest, options, admission)
+    started = {id(outcome) for outcome, _ in work}
+    resources.state.record(resources.id, "run", [outcome for outcome in outcomes if id(outcome) not in started])
+    for outcome in outcomes:
+        if outcome.status == "unchanged":
+            add_last_trouble(outcome, unchanged[outcome.target].published, resources.state.history(outcome.target))
+    resources.progress.planned([outcome for outcome, _ in work])
+    resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
+    # The largest go first, so that no long table is left to run alone at the end.
+    work.sort(key=lambda pair: -pair[1].plan.bytes)
+    resources.for_each(work, lambda *pair: _migrate(resources, admission, options, *pair), "run")
+    return outcomes
+
+
+def _plan_under_lease(
+    resources: CommandResources, manifest: Manifest, options: RunOptions, admission: Admission
+) -> tuple[list[Outcome], Work, dict[str, TablePlan]]:
+    """Every table's outcome so far, the work to do, and the plans by target."""
+    with ThreadPoolExecutor(3) as pool:
+        # The time is fixed before any modification time is read, so whatever changes after it stays dirty.
+        snapshot = pool.submit(lambda: resources.systems.bigquery.now_ms())
+        pool.submit(lambda: (resources.profiles.server, resources.metastore_mark))
+        selection = resources.select(manifest, options.tables)
+        try:
+            elsewhere = resources.take_lease([request.target for request in selection.requests])
+            requests = [request for request in selection.requests if request.target not in elsewhere]
+            plans = resources.planner(snapshot.result(), options.force, leased=True).plan_all(requests)
+        except Failed as error:
+            return [outcome_for(one).fail(error) for one in selection.requests] + not_started(selection), [], {}
+    outcomes, work = admission.admit_all(requests, plans)
+    outcomes += [outcome_for(one).fail(elsewhere[one.target]) for one in selection.requests if one.target in elsewhere]
+    by_target = {str(plan.request.target): plan for plan in plans if isinstance(plan, TablePlan)}
+    return outcomes + not_started(selection), work, by_target
+
+
+def _migrate(
+    resources: CommandResources, admission: Admission, options: RunOptions, outcome: Outcome, admitted: Admitted
+) -> None:
+    """A second attempt plans afresh at a new snapshot time, and reuses only the pieces that provably did not change."""
+    request, bytes_allowed, first = admitted.plan.request, admitted.plan.bytes, True
+    must_reload: Why | None = None
+
+    def replan() -> Admitted:
+        nonlocal bytes_allowed
+        planner = resources.planner(resources.systems.bigquery.now_ms(), options.force, leased=True)
+        (plan,) = replace(planner, must_reload=must_reload).plan_all([request])
+        if isinstance(plan, Bq2HiveError):
+            raise plan
+        again, bytes_allowed = admission.admit(plan, bytes_allowed), max(bytes_allowed, plan.bytes)
+        outcome.action, outcome.why = plan.action, explain.why(plan)
+        return again
+
+    def attempt() -> None:
+        nonlocal first, must_reload, bytes_allowed
+        this, first = admitted if first else replan(), False
+        try:
+            Migration(resources, this, outcome, options.verify).run()
+        except NeedsReload as error:
+            if must_reload:
+                raise
+            must_reload, bytes_allowed = error.why, 0  # what has been read so far stays on the bill
+            attempt()
+
+    retried(resources.site.tuning, attempt)

@@ -1,0 +1,161 @@
+"""Gets one table's rows into staged files that this Hive reads right, and those files onto the cluster."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from bq2hive.commands.resources import CommandResources
+from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.plan import loads
+from bq2hive.core.plan.choice import Choice, choose
+from bq2hive.core.plan.records import StagedFile, TablePlan, Written
+from bq2hive.core.stored.ledger import load_folder
+from bq2hive.core.stored.outcome import Outcome
+from bq2hive.core.values.encodings import Encoding
+from bq2hive.core.values.shaping import empty_table
+from bq2hive.steps.extract import convert
+from bq2hive.steps.extract.checkpoints import Checkpoints, forget_load
+from bq2hive.steps.extract.datafiles import DataFile
+from bq2hive.steps.extract.extract import Extraction, map_all
+from bq2hive.steps.extract.filesink import FileSpec
+from bq2hive.steps.extract.textsink import TextSpec
+from bq2hive.steps.extract.write import WriteSpec
+from bq2hive.steps.transfer.transfer import WaveMember
+
+log = logging.getLogger(__name__)
+ReadRows = Callable[[Extraction], Written]
+
+
+class Staging:
+    """`read_rows` replaces the plan's reads of BigQuery, for `import`."""
+
+    def __init__(
+        self, resources: CommandResources, plan: TablePlan, outcome: Outcome, read_rows: ReadRows | None = None
+    ) -> None:
+        self._resources, self._plan, self._outcome = resources, plan, outcome
+        self._read_rows = read_rows or (lambda extraction: resources.extractor.extract(plan.reads, extraction))
+        self.large = plan.bytes >= resources.site.tuning.large_table_bytes
+        self.load_id, self._lease = resources.new_load_id(), resources.lease_on(plan.request.target)
+        self._checkpoints: Checkpoints | None = None
+        self._staged: list[StagedFile] | None = None
+
+    def extract(self, output: FileSpec | TextSpec, digests: bool) -> Written:
+        plan, resources, watermark = self._plan, self._resources, self._plan.mode.watermark
+        spec = WriteSpec(
+            plan.layout.columns,
+            plan.layout.inputs,
+            plan.layout.keys,
+            zone=resources.profile_of(plan)(plan.route == "jdbc").zone_to_search,
+            digests="rows" if digests else "",
+            watermark=plan.layout.column(watermark, "watermark").name if watermark else None,
+        )
+        on_rows = partial(resources.advance, self._outcome)
+        written = self._read_rows(Extraction(spec, output, plan.facts.snapshot_ms, on_rows, self._checkpoints))
+        self._outcome.rows_read, self._outcome.readers = written.rows, sorted(set(written.readers.values()))
+        return written
+
+    @contextmanager
+    def in_wave(self, choice: Choice, verify: bool) -> Iterator[WaveMember]:
+        """A large load that fails for a passing reason keeps its staged files, and the next run goes on from them."""
+        resources, plan, waves = self._resources, self._plan, self._resources.waves
+        if self.large:
+            waves.require_cluster()
+            settings = (plan.layout, plan.mode.watermark, choice.staged, self._takes_digests(choice, verify))
+            self._checkpoints = Checkpoints(resources.state, waves.store, plan, repr(settings), self.load_id)
+            self.load_id = self._checkpoints.load_id
+            if self._checkpoints.abandoned:
+                waves.sweep(self._checkpoints.abandoned, "", self._lease)
+        with waves.join(self.load_id if self.large else None, self._lease) as member:
+            if self._checkpoints:
+                self._checkpoints.on_files = member.send_ahead
+            try:
+                yield member
+            except Exception as error:
+                if isinstance(error, Refused) or not self.large or getattr(error, "reason", "") == "checksum_mismatch":
+                    self._abandon(member)
+                raise
+        if not resources.site.keep_staging:
+            waves.discard(member.wave, self._staged or [], self._lease)
+
+    def stop_resuming(self) -> None:
+        """A folder that may have been published is never written to again."""
+        forget_load(self._resources.state, self._plan.request.target)
+
+    def remove_from_the_cluster(self) -> None:
+        """For files that are not published themselves."""
+        folder = load_folder(self._plan.request.target, self.load_id)
+        self._resources.waves.remove_later(f"{self._resources.site.warehouse}/{folder}", self._lease)
+
+    def _abandon(self, member: WaveMember) -> None:
+        self.stop_resuming()
+        if self.large and not member.delivered:  # only files that were sent ahead can be there
+            self.remove_from_the_cluster()
+        with suppress(Failed):  # `cleanup` finds what is left
+            folder = "/".join(self._plan.request.target)
+            self._resources.waves.sweep(member.wave, f"{folder}/", self._lease)
+
+    def write_files(self, member: WaveMember, first: Choice, verify: bool) -> tuple[Choice, Written]:
+        """Writes in the first choice, and again in another if the rows turn out to hold what that one gets wrong."""
+        plan, resources = self._plan, self._resources
+        assert first.staged
+        digests = self._takes_digests(first, verify)
+        written = self.extract(self._file_spec(member, first.staged), digests)
+        choice = choose(plan, resources.profile_of(plan), loads.findings_that_matter(plan, written), first)
+        assert choice.staged
+        spec, rewritten = self._file_spec(member, choice.staged), choice != first
+        if rewritten:
+            log.info("%s needs the encoding %s", plan.request.target, choice.final.name)
+            self._checkpoints = None
+            if (choice.final.by_hive and not digests) or not convert.can_convert(first.staged, written.findings):
+                written = self.extract(spec, self._takes_digests(choice, verify))
+            elif choice.staged != first.staged:
+                with ThreadPoolExecutor(resources.site.tuning.workers) as pool:
+                    parts = map_all(
+                        pool, lambda file: convert.convert_file(resources.systems.store, file, spec), written.files
+                    )
+                written = convert.with_files_of(written, Written.total(parts))
+        if not written.files and not plan.layout.keys and (plan.full or choice.final.by_hive):
+            written.files.append(self._empty_file(spec))
+        # On Spark the whole wave is swept before it is copied.
+        if (rewritten or self.large or written.restarted) and resources.site.engine != "spark":
+            resources.waves.sweep(
+                member.wave, f"{spec.folder}/", self._lease, keep={file.path for file in written.files}
+            )
+        return choice, written
+
+    def deliver(self, member: WaveMember, written: Written) -> None:
+        files = list(written.files)
+        if self._plan.layout.keys and self._plan.full:
+            files.append(self._anchor(member))
+        self._staged = files
+        member.deliver(files)
+        self._outcome.bytes_copied += sum(file.bytes for file in written.files)
+
+    def _takes_digests(self, choice: Choice, verify: bool) -> bool:
+        """Where no fingerprint can tell later whether the source changed, its digest lets `verify` tell."""
+        return verify or choice.final.by_hive or not self._plan.table.stored
+
+    def _file_spec(self, member: WaveMember, encoding: Encoding) -> FileSpec:
+        plan, tuning = self._plan, self._resources.site.tuning
+        codec = self._resources.profile_of(plan)(False).codec(encoding.format, tuning.compression)
+        folder, keys = load_folder(plan.request.target, self.load_id), tuple(key.name for key in plan.layout.keys)
+        columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
+        return FileSpec(member.wave, folder, keys, columns, only_keys, encoding, codec, tuning.file_bytes)
+
+    def _empty_file(self, spec: FileSpec) -> StagedFile:
+        rows, path = empty_table(self._plan.layout.columns), f"{spec.folder}/part-{self.load_id}.{spec.encoding.format}"
+        file = DataFile(self._resources.systems.store, spec.wave, path, (), rows, spec.encoding, spec.codec)
+        file.write(rows)
+        return file.close()
+
+    def _anchor(self, member: WaveMember) -> StagedFile:
+        """A hidden file, so that the table's own folder exists even where Hive's user may not create it."""
+        path = f"{'/'.join(self._plan.request.target)}/anchor/_{self.load_id}"
+        upload = self._resources.systems.store.create(f"{member.wave}/{path}")
+        upload.write(b"\n")
+        _, crc32c, sha256 = upload.finish()
+        return StagedFile(path, (), 0, 1, crc32c, sha256, ())

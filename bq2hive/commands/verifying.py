@@ -1,0 +1,118 @@
+"""`verify`: reads the source again and compares it with what Hive computes from the published table."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from bq2hive.commands.outcomes import described, failed, not_started
+from bq2hive.commands.resources import CommandResources
+from bq2hive.core.config.manifest import Manifest
+from bq2hive.core.errors import Failed, Refused, explained
+from bq2hive.core.model.names import Target
+from bq2hive.core.model.types import hive_columns_of
+from bq2hive.core.plan import switching
+from bq2hive.core.plan.planning import reads_of
+from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.sizes import counted, size_text
+from bq2hive.core.stored.ledger import Verdict
+from bq2hive.core.stored.outcome import Outcome
+from bq2hive.steps.check import verify
+from bq2hive.steps.extract.extract import Extraction
+from bq2hive.steps.extract.write import WriteSpec
+from bq2hive.steps.survey.catalog import look_at
+from bq2hive.systems.retries import retried
+
+log = logging.getLogger(__name__)
+
+
+def verify_tables(
+    resources: CommandResources, manifest: Manifest, tables: Sequence[str], dry_run: bool
+) -> list[Outcome]:
+    selection = resources.select(manifest, tables)
+    planner = replace(resources.planner(resources.systems.bigquery.now_ms()), for_verify=True)
+    outcomes, work = [], []
+    for request, plan in zip(selection.requests, planner.plan_all(selection.requests), strict=True):
+        if not isinstance(plan, TablePlan):
+            outcomes.append(failed(request, plan))
+            continue
+        outcomes.append(outcome := described(plan))
+        outcome.status, outcome.action, outcome.why = "planned", "verify", ""
+        outcome.bytes_to_read = sum(unit.bytes for unit in plan.units.values())
+        outcome.rows = outcome.rows_read = plan.published.rows if plan.published else None
+        if plan.published is None:
+            outcome.fail(Failed("The table has not been published.", "Run it first.", "not_published"))
+        else:
+            work.append((outcome, plan))
+    size = size_text(sum(outcome.bytes_to_read for outcome, _ in work))
+    log.info("Verifying %s reads %s from BigQuery again", counted(len(work), "table"), size)
+    if not dry_run:
+        resources.progress.planned([outcome for outcome, _ in work])
+        tuning = resources.site.tuning
+        resources.for_each(work, lambda *pair: retried(tuning, partial(_verify, resources, *pair)), "verify")
+        _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in work})
+    return outcomes + not_started(selection)
+
+
+def _record_verdicts(resources: CommandResources, outcomes: Mapping[Target, Outcome]) -> None:
+    """In each table's ledger, so that every machine tells the same."""
+    judged = {target: outcome for target, outcome in outcomes.items() if outcome.status in ("verified", "differs")}
+
+    def record(target: Target, elsewhere: Mapping[Target, Refused]) -> None:
+        outcome = judged[target]
+        if target in elsewhere:
+            raise elsewhere[target]
+        ledger = look_at(resources.systems.hive, target, target).ledger
+        if ledger and ledger.current.id == outcome.load:
+            verdict = Verdict("differs", time.time(), str(outcome.error))
+            if outcome.status == "verified":
+                verdict = Verdict("verified", time.time(), check=next(iter(outcome.checks)))
+            judged_ledger = replace(ledger, current=replace(ledger.current, verdict=verdict))
+            resources.publisher(target).apply(switching.record(target, judged_ledger))
+
+    try:
+        elsewhere = resources.take_lease(list(judged))
+        with ThreadPoolExecutor(resources.site.hive.connections) as pool:
+            errors = [future.exception() for future in [pool.submit(record, target, elsewhere) for target in judged]]
+    except Failed as error:
+        errors = [error] * len(judged)
+    for outcome, trouble in zip(judged.values(), errors, strict=True):
+        if isinstance(trouble, Exception):
+            outcome.notes.append(f"Only this machine knows of this verdict. {explained(trouble).cause}")
+            log.warning("%s: %s", outcome.target, outcome.notes[-1])
+
+
+def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> None:
+    load, layout = plan.published, plan.layout
+    assert load
+
+    def source_digests(kind: Literal["rows", "columns"], units: Collection[str]) -> verify.Digests:
+        reads = reads_of(plan, units, plan.request.options.where or "")
+        spec = WriteSpec(verify.compared_columns(plan), layout.inputs, layout.keys, digests=kind)
+        on_rows = partial(resources.advance, outcome)
+        return resources.extractor.extract(reads, Extraction(spec, None, plan.facts.snapshot_ms, on_rows)).digests
+
+    if (hive_columns_of(layout.columns), layout.keys, plan.request.options.where or "") != (
+        load.hive_columns,
+        load.keys,
+        load.where,
+    ):
+        verdict = verify.Comparison(
+            "source_changed", "Its schema or manifest entry has changed since the load. Run again first."
+        )
+    else:
+        with resources.stage(outcome, "verify"):
+            source = source_digests("rows", plan.units)
+            outcome.rows_read = sum(digest.rows for digest in source.values())
+            verdict = verify.compare(resources.systems.hive, plan, load, source, partial(source_digests, "columns"))
+    outcome.status = verdict.status
+    if verdict.status == "verified":
+        outcome.checks["verify_except_kept" if plan.retained else "verify"] = time.time()
+        outcome.why = f"{counted(len(plan.retained), 'kept partition')} only counted" if plan.retained else ""
+    else:
+        outcome.error, outcome.reason = verdict.message, verdict.status

@@ -1,0 +1,1 @@
+"""The two files that users write: the manifest and the site."""

@@ -1,0 +1,1 @@
+"""Tables, types and names, on BigQuery's side and on Hive's."""

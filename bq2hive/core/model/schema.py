@@ -1,0 +1,144 @@
+"""BigQuery's side of a table: its name, its tree of fields and how it is partitioned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_STANDARD_NAMES = {
+    "INTEGER": "INT64",
+    "FLOAT": "FLOAT64",
+    "BOOLEAN": "BOOL",
+    "RECORD": "STRUCT",
+    "DECIMAL": "NUMERIC",
+    "BIGDECIMAL": "BIGNUMERIC",
+}
+_DEFAULT_DIGITS = {"NUMERIC": (38, 9), "BIGNUMERIC": (76, 38)}
+PARTITION_TIME = "_PARTITIONTIME"
+SHARD_DATE = "_SHARD_DATE"
+PSEUDO_COLUMNS = {PARTITION_TIME: "TIMESTAMP", SHARD_DATE: "DATE"}
+
+
+class TableName(NamedTuple):
+    project: str
+    dataset: str
+    table: str
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """`precision` is a decimal's digits, or the digits of a timestamp's fraction. A RANGE has two `fields`."""
+
+    name: str
+    type: str
+    repeated: bool = False
+    fields: tuple[Field, ...] = ()
+    description: str = ""
+    precision: int = 0
+    scale: int = 0
+    policy_tags: bool = False
+
+    @classmethod
+    def from_api(cls, resource: Mapping[str, Any]) -> Field:
+        kind = resource["type"].upper()
+        kind = _STANDARD_NAMES.get(kind, kind)
+        precision, scale = _DEFAULT_DIGITS.get(kind, (int(resource.get("timestampPrecision") or 0), 0))
+        if resource.get("precision"):
+            precision, scale = int(resource["precision"]), int(resource.get("scale") or 0)
+        children = tuple(map(cls.from_api, resource.get("fields") or ()))
+        if kind == "RANGE":
+            children = tuple(cls(bound, resource["rangeElementType"]["type"].upper()) for bound in ("start", "end"))
+        return cls(
+            name=resource["name"],
+            type=kind,
+            repeated=(resource.get("mode") or "").upper() == "REPEATED",
+            fields=children,
+            description=resource.get("description") or "",
+            precision=precision,
+            scale=scale,
+            policy_tags=bool((resource.get("policyTags") or {}).get("names") or resource.get("dataPolicies")),
+        )
+
+    @property
+    def picoseconds(self) -> bool:
+        return self.type == "TIMESTAMP" and self.precision > 6
+
+
+def walk(fields: Sequence[Field], parent: str = "") -> Iterator[tuple[str, Field]]:
+    """Every field at every depth, with its dotted path."""
+    for field in fields:
+        yield parent + field.name, field
+        yield from walk(field.fields, f"{parent}{field.name}.")
+
+
+def paths_of(fields: Sequence[Field]) -> tuple[str, ...]:
+    return tuple(path.lower() for path, _ in walk(fields))
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """`unit` is hour, day, month, year or range. `column` may be one of the PSEUDO_COLUMNS."""
+
+    column: str
+    unit: str
+    start: int = 0
+    end: int = 0
+    interval: int = 1
+
+
+@dataclass(frozen=True)
+class SourceTable:
+    name: TableName
+    fields: tuple[Field, ...]
+    kind: str = "TABLE"
+    description: str = ""
+    partitioning: Partitioning | None = None
+    requires_filter: bool = False
+    rows: int = 0
+    bytes: int = 0
+    created_ms: int = 0
+    modified_ms: int = 0
+    streaming: bool = False
+    view_sql: str = ""
+    location: str | None = None
+
+    @classmethod
+    def from_api(cls, name: TableName, resource: Mapping[str, Any] | Sequence[Any]) -> SourceTable:
+        """Takes a Table resource, or the bare list of fields that `bq show --schema` prints."""
+        table: Mapping[str, Any] = resource if isinstance(resource, Mapping) else {"schema": {"fields": resource}}
+        by_time, by_range = table.get("timePartitioning"), table.get("rangePartitioning")
+        partitioning = None
+        if by_time is not None:
+            partitioning = Partitioning(by_time.get("field") or PARTITION_TIME, by_time.get("type", "DAY").lower())
+        elif by_range:
+            bounds = (int(by_range["range"][key]) for key in ("start", "end", "interval"))
+            partitioning = Partitioning(by_range["field"], "range", *bounds)
+        return cls(
+            name=name,
+            fields=tuple(map(Field.from_api, table.get("schema", {}).get("fields", ()))),
+            kind=table.get("type", "TABLE"),
+            description=table.get("description") or "",
+            partitioning=partitioning,
+            requires_filter=bool(table.get("requirePartitionFilter") or (by_time or {}).get("requirePartitionFilter")),
+            rows=int(table.get("numRows", 0)),
+            bytes=int(table.get("numBytes", 0)),
+            created_ms=int(table.get("creationTime", 0)),
+            modified_ms=int(table.get("lastModifiedTime", 0)),
+            streaming="streamingBuffer" in table,
+            view_sql=(table.get("view") or table.get("materializedView") or {}).get("query", ""),
+            location=table.get("location"),
+        )
+
+    @property
+    def stored(self) -> bool:
+        """Whether BigQuery holds the rows itself, so that they can be read directly and at a past time."""
+        return self.kind in ("TABLE", "SNAPSHOT")
+
+    def field(self, name: str) -> Field | None:
+        if name.upper() in PSEUDO_COLUMNS and self.partitioning and self.partitioning.column == name.upper():
+            return Field(name.upper(), PSEUDO_COLUMNS[name.upper()])
+        return next((field for field in self.fields if field.name.lower() == name.lower()), None)

@@ -1,0 +1,41 @@
+"""What a plan will cost: bytes, hours and Google's bill. All are upper bounds, from uncompressed sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from bq2hive.core.config.site import GIB, Site
+from bq2hive.core.stored.outcome import Outcome
+
+_TIB = 1024 * GIB
+
+
+def estimate(outcome: Outcome, site: Site, route: str) -> dict[str, float]:
+    prices, size = site.prices, outcome.bytes_to_read
+    # A reader outside Google pays to get the rows out, and the cluster pays again to fetch the files from the bucket.
+    crossings = 2 if route == "files" and site.needs_bucket and not prices.reader_in_google else 1
+    cost = {
+        "read_api_usd": size / _TIB * prices.read_per_tib,
+        "query_usd": outcome.query_bytes / _TIB * prices.query_per_tib,
+        "egress_usd": size * crossings / GIB * prices.egress_per_gib,
+        "egress_bytes": size * crossings,
+    }
+    return cost | ({"hours": size / site.bandwidth / 3600} if site.bandwidth else {})
+
+
+def totals(outcomes: Sequence[Outcome], site: Site, space_left: int | None) -> dict[str, Any]:
+    moving = [outcome for outcome in outcomes if outcome.status == "planned"]
+    size = sum(outcome.bytes_to_read for outcome in moving)
+    summed = {
+        key: sum(outcome.cost.get(key, 0) for outcome in moving) for outcome in moving[:1] for key in outcome.cost
+    }
+    return summed | {
+        "tables_to_move": len(moving),
+        "rows_to_read": sum(outcome.rows_read or 0 for outcome in moving),
+        "bytes_to_read": size,
+        "google_usd": sum(value for key, value in summed.items() if key.endswith("_usd")),
+        "egress_counted_twice": summed.get("egress_bytes", 0) > size,
+        "hdfs_bytes_needed": size * site.prices.hdfs_replication,
+        "hdfs_bytes_left": space_left,
+    }

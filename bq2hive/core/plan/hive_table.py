@@ -1,0 +1,83 @@
+"""A table as Hive has it now, and what people have done to it since bq2hive published it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from bq2hive.core.model.definition import Definition, HiveColumn
+from bq2hive.core.stored.ledger import Ledger
+from bq2hive.core.values.partitions import Values
+
+# Properties that describe one table's files or history, and would be wrong on its successor.
+_NOT_CARRIED = (
+    "bq2hive.", "spark.sql.", "option.", "impala.", "last_modified_", "transient_", "transactional", "external",
+    "comment", "bucketing_version", "discover.partitions", "column_stats_accurate", "numfiles", "numrows",
+    "numpartitions", "rawdatasize", "totalsize", "translated_to_external", "objcapabilities", "orc.", "parquet.",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class HiveTable:
+    """`partitions` are those that Hive lists for a table of ours. A table with no keys is its own one partition."""
+
+    exists: bool = False
+    ledger: Ledger | None = None
+    properties: Mapping[str, str] = field(default_factory=dict)
+    partitions: frozenset[Values] = frozenset()
+
+    @property
+    def foreign(self) -> bool:
+        return self.exists and not self.ledger
+
+    @property
+    def dropped_partitions(self) -> frozenset[Values]:
+        """Those of the ledger that someone has dropped. A switch that is half done may have dropped some itself."""
+        published = self.ledger.current.locations if self.ledger and not self.ledger.pending else ()
+        return frozenset(published) - self.partitions
+
+    @property
+    def carried_properties(self) -> dict[str, str]:
+        """The properties that others put on our table."""
+        theirs = self.properties.items() if self.ledger else ()
+        return {key: value for key, value in theirs if not key.lower().startswith(_NOT_CARRIED)}
+
+
+@dataclass(frozen=True)
+class AddedPartition:
+    """`has_rows` is False only where it was seen to have none."""
+
+    location: str
+    in_the_tables_format: bool
+    has_rows: bool = True
+
+
+@dataclass(frozen=True)
+class HiveEdits:
+    """Partitions are examined only where a change would reach them, so these are the edits that matter to it."""
+
+    added_partitions: Mapping[Values, AddedPartition] = field(default_factory=dict)
+    written_to: frozenset[Values] = frozenset()
+    pointed_elsewhere: frozenset[Values] = frozenset()
+    added_columns: tuple[HiveColumn, ...] = ()
+    altered_columns: tuple[str, ...] = ()
+    """Ours that were renamed, retyped, moved or dropped."""
+    comments: Mapping[str, str] = field(default_factory=dict)
+    """By column. The table's own has the key ''."""
+    deletes_files_on_drop: bool = False
+
+    def columns_beyond(self, definition: Definition) -> tuple[HiveColumn, ...]:
+        """An added column that the definition has too is no longer theirs alone."""
+        ours = {(column.name, column.type) for column in definition.columns}
+        return tuple(column for column in self.added_columns if (column.name, column.type) not in ours)
+
+    def carried_into(self, definition: Definition) -> Definition:
+        def commented(columns: tuple[HiveColumn, ...]) -> tuple[HiveColumn, ...]:
+            return tuple(replace(column, comment=self.comments.get(column.name, column.comment)) for column in columns)
+
+        return replace(
+            definition,
+            columns=commented(definition.columns) + self.columns_beyond(definition),
+            keys=commented(definition.keys),
+            comment=self.comments.get("", definition.comment),
+        )

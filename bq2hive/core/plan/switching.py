@@ -1,0 +1,208 @@
+"""The operations that take a table from one load to the next: a swap of the whole table, or a switch in place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from bq2hive.core.model.definition import Definition
+from bq2hive.core.model.names import Target
+from bq2hive.core.model.types import Column
+from bq2hive.core.plan.changes import Change, RebuildTable, ReplaceTable, Write, find
+from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
+from bq2hive.core.plan.operations import (
+    CarryGrants,
+    CheckDigests,
+    CheckHasRows,
+    CheckPartitions,
+    CheckSamples,
+    Digests,
+    Operation,
+    Statement,
+    UsersStatement,
+    statements,
+)
+from bq2hive.core.sql import hiveql
+from bq2hive.core.sql.readback import Sample
+from bq2hive.core.stored.ledger import Ledger, Load
+from bq2hive.core.values.partitions import Values
+
+# Each SET LOCATION takes about a tenth of a second. Beyond this many, a swap shows readers a mixture for less long.
+_MOST_SWITCHED_IN_PLACE = 100
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What the shadow table must show before it is published."""
+
+    samples: tuple[Sample, ...] = ()
+    digests: Digests | None = None
+    columns: tuple[Column, ...] = ()
+    some_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A load whose rows are on the cluster, ready to take the place of what is published.
+
+    `changes` are the plan's, with the partitions that the rows turned out to fill. `fill` is how Hive changes a managed
+    table in place. `rows_found` is what the partitions that were combined held, which may include rows of others.
+    """
+
+    target: Target
+    ledger: Ledger
+    changes: tuple[Change, ...]
+    proof: Proof = Proof()
+    fill: tuple[Operation, ...] = ()
+    rows_found: Mapping[Values, int] = field(default_factory=dict)
+    shadow_is_filled: bool = False
+    edits: HiveEdits = field(default_factory=HiveEdits)
+
+    def given(self, edits: HiveEdits, force: bool) -> Publication:
+        """With what people did to the table, which a swap carries over. With `force` only their comments stay."""
+        if not force:
+            return replace(self, edits=edits)
+        changes = self.changes
+        if (edits.added_columns or edits.altered_columns) and not find(changes, RebuildTable):
+            changes += (RebuildTable(self.ledger.current.definition),)
+        return replace(self, changes=changes, edits=HiveEdits(comments=edits.comments))
+
+    def build(self, table: HiveTable) -> list[Operation]:
+        """Makes the shadow table and checks it. Readers see nothing of this."""
+        load, shadow, edits = self.ledger.current, self.target.working("new"), self.edits
+        if self.shadow_is_filled or (not load.definition.external and not self._swaps(table)):
+            return []
+        definition, locations, properties = load.definition, load.locations, {}
+        if self._swaps(table):
+            definition, properties = edits.carried_into(definition), self._properties(table)
+            locations = {values: added.location for values, added in edits.added_partitions.items()} | locations
+        elif table.ledger:
+            before = table.ledger.current.locations
+            locations = {values: place for values, place in locations.items() if before.get(values) != place}
+            if not locations:
+                return []
+        return [
+            *external_table(shadow, definition, load.location, locations, properties),
+            CheckPartitions(shadow, definition, frozenset(locations)),
+            *self._checks(shadow, definition, locations),
+        ]
+
+    def switch(self, table: HiveTable) -> list[Operation]:
+        """From its first statement on, a later run can finish what this one leaves."""
+        target, load = self.target, self.ledger.current
+        if self._swaps(table):
+            labels = [hiveql.set_properties(target.working("new"), self._properties(table))]
+            return [*statements(labels if self.shadow_is_filled else ()), *_swap(target, table)]
+        assert table.ledger
+        old = table.ledger.current
+        intent = replace(self.ledger, current=old, previous=table.ledger.previous, pending=load)
+        announce = Statement(hiveql.set_properties(target, intent.to_properties()))
+        if not load.definition.external:
+            gone = [values for values in old.locations if values not in load.locations]
+            rest = [
+                *hiveql.drop_partitions(target, old.definition.key_names, gone),
+                *_new_comments(target, old.definition, load.definition, self.edits),
+                hiveql.set_properties(target, self.ledger.to_properties()),
+            ]
+            return [announce, *self.fill, *statements(rest)]
+        tidy = [Statement(hiveql.drop_table(target.working("new")))] if self.build(table) else []
+        return [*tidy, announce, *switch_in_place(target, old, self.ledger, table.partitions)]
+
+    def _swaps(self, table: HiveTable) -> bool:
+        return not table.ledger or find(self.changes, RebuildTable) is not None
+
+    def _properties(self, table: HiveTable) -> dict[str, str]:
+        return table.carried_properties | self.ledger.to_properties()
+
+    def _checks(self, shadow: Target, definition: Definition, partitions: Collection[Values]) -> list[Operation]:
+        proof, checks = self.proof, list[Operation]()
+        if proof.samples:
+            checks.append(CheckSamples(shadow, definition, proof.samples))
+        if proof.digests is not None:
+            rows = hiveql.table_name(shadow)
+            if definition.keys and set(partitions) != set(proof.digests):
+                rows += f" WHERE {hiveql.in_partitions(definition.keys, proof.digests)}"
+            checks.append(CheckDigests(rows, definition, proof.columns, proof.digests))
+        if proof.some_rows:
+            checks.append(CheckHasRows(shadow))
+        return checks
+
+
+def as_written(
+    changes: Sequence[Change], old: Load | None, new: Load, partitions: Collection[Values], rebuild: bool = False
+) -> tuple[Change, ...]:
+    """The changes once the rows are known: with the partitions that they fill, and whether the table is swapped."""
+    known = [
+        replace(change, partitions=frozenset(partitions)) if isinstance(change, Write) else change
+        for change in changes
+        if not isinstance(change, RebuildTable)
+    ]
+    if old and (rebuild or not _can_change_in_place(old, new, find(changes, ReplaceTable) is not None)):
+        known.append(RebuildTable(new.definition))
+    return tuple(known)
+
+
+def external_table(
+    name: Target,
+    definition: Definition,
+    location: str,
+    partitions: Mapping[Values, str],
+    properties: Mapping[str, str] | None = None,
+) -> list[Operation]:
+    adding = hiveql.add_partitions(name, definition.key_names, partitions) if definition.keys else []
+    return statements([hiveql.create_table(name, definition, location, properties), *adding])
+
+
+def switch_in_place(target: Target, old: Load, new: Ledger, listed: Collection[Values]) -> list[Operation]:
+    """Safe to repeat from any point. `listed` are the partitions that Hive has now."""
+    keys, before, after = old.definition.key_names, old.locations, new.current.locations
+    changed = {values: place for values, place in after.items() if before.get(values) != place}
+    added = {values: place for values, place in changed.items() if values not in listed}
+    moved = (hiveql.set_location(target, keys, values, changed[values]) for values in changed if values not in added)
+    return statements(
+        [
+            *hiveql.add_partitions(target, keys, added),
+            *moved,
+            *hiveql.drop_partitions(target, keys, [values for values in before if values not in after]),
+            hiveql.set_properties(target, new.to_properties()),
+        ]
+    )
+
+
+def retire_old(target: Target) -> list[Operation]:
+    return [CarryGrants(target.working("old"), target), Statement(hiveql.drop_table(target.working("old")))]
+
+
+def after_publish(target: Target, ledger: Ledger, templates: Sequence[str]) -> list[Operation]:
+    """The ledger calls them due until the last has run."""
+    theirs = [UsersStatement(template.replace("{table}", hiveql.table_name(target))) for template in templates]
+    return [*theirs, *record(target, replace(ledger, after_publish_due=False))] if templates else []
+
+
+def record(target: Target, ledger: Ledger) -> list[Operation]:
+    return [Statement(hiveql.set_properties(target, ledger.to_properties()))]
+
+
+def _swap(target: Target, table: HiveTable) -> list[Operation]:
+    take_the_name = Statement(hiveql.rename_table(target.working("new"), target))
+    if not table.exists:
+        return [take_the_name]
+    step_aside = Statement(hiveql.rename_table(target, target.working("before" if table.foreign else "old")))
+    return [step_aside, take_the_name, *(() if table.foreign else retire_old(target))]
+
+
+def _can_change_in_place(old: Load, new: Load, replaced: bool) -> bool:
+    if not (old.definition.external and new.definition.external):
+        return not replaced and old.keys_with_column == new.keys_with_column
+    if old.definition != new.definition or old.root != new.root or (replaced and new.definition.keys):
+        return False
+    after = new.locations
+    return sum(after.get(values) != place for values, place in old.locations.items()) <= _MOST_SWITCHED_IN_PLACE
+
+
+def _new_comments(target: Target, old: Definition, new: Definition, edits: HiveEdits) -> list[str]:
+    pairs = zip(old.columns, new.columns, strict=False)
+    changed = [hiveql.set_comment(target, now) for was, now in pairs if was != now and now.name not in edits.comments]
+    if old.comment != new.comment and "" not in edits.comments:
+        changed.append(hiveql.set_properties(target, {"comment": new.comment}))
+    return changed

@@ -1,0 +1,232 @@
+"""Every filter and query that is sent to BigQuery."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from bq2hive.core.model.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, TableName, walk
+from bq2hive.core.model.types import Column
+from bq2hive.core.sql.hiveql import any_of
+from bq2hive.core.values.hazards import (
+    CLOCK_GAP,
+    DAY_MICROS,
+    EPOCH,
+    TIME_SPANS,
+    Hazard,
+    in_table,
+    inner_place,
+    is_nested,
+)
+from bq2hive.core.values.partitions import TIME_UNITS
+from bq2hive.core.values.shaping import arrow_type
+
+REST = "rest"
+"""The unit of BigQuery's __NULL__ and __UNPARTITIONED__ rows."""
+PARTITION_TIME_ALIAS = "bq2hive_partition_time"
+_PARTITIONED_YEARS = (np.datetime64("1960", "s"), np.datetime64("2160", "s"))
+_ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
+
+
+def quote(name: str) -> str:
+    return name if name == PARTITION_TIME else "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n").replace("\r", "\\r") + "'"
+
+
+def table_name(name: TableName) -> str:
+    return ".".join(map(quote, name))
+
+
+def all_of(*conditions: str) -> str:
+    # The line break ends any comment in the user's filter.
+    given = [condition for condition in conditions if condition]
+    return given[0] if len(given) == 1 else " AND ".join(f"({condition}\n)" for condition in given)
+
+
+def any_partition(table: SourceTable) -> str:
+    """A filter that passes every row, for a table that insists on one."""
+    by = table.partitioning
+    if not (by and table.requires_filter) or by.column == SHARD_DATE:
+        return ""
+    lowest = str(-(2**63)) if by.unit == "range" else _bound(table, np.datetime64("0001", "s"))
+    return f"{quote(by.column)} IS NULL OR {quote(by.column)} >= {lowest}"
+
+
+def in_units(table: SourceTable, unit_ids: Collection[str]) -> str:
+    by = table.partitioning
+    assert by
+    spans: list[list[int | np.datetime64]] = []
+    for start, end in sorted(_span(by, unit_id) for unit_id in unit_ids if unit_id != REST):
+        if spans and spans[-1][1] == start:
+            spans[-1][1] = end
+        else:
+            spans.append([start, end])
+    column = quote(by.column)
+    parts = [f"({column} >= {_bound(table, start)} AND {column} < {_bound(table, end)})" for start, end in spans]
+    if REST in unit_ids:
+        parts.append(_outside_partitions(table))
+    return any_of(parts)
+
+
+def slices(fields: Sequence[Field], count: int) -> list[str]:
+    """Conditions that share out the rows by a hash of some columns. None if no column can be hashed."""
+    usable = [f for f in fields if not f.repeated and f.type in ("INT64", "STRING", "TIMESTAMP", "DATETIME", "DATE")]
+    text = ", ".join(f"IFNULL(CAST({quote(field.name)} AS STRING), '')" for field in usable[:4])
+    return [f"ABS(MOD(FARM_FINGERPRINT(CONCAT({text})), {count})) = {part}" for part in range(count) if usable]
+
+
+def since(field: Field, value: str) -> str:
+    typed = value if field.type == "INT64" else f"CAST({literal(value)} AS {field.type})"
+    return f"{quote(field.name)} >= {typed} OR {quote(field.name)} IS NULL"
+
+
+def needs_cast(field: Field) -> bool:
+    """The Read API overflows on a long INTERVAL and cuts a picosecond TIMESTAMP, so a query turns them into text."""
+    return field.type == "INTERVAL" or field.picoseconds
+
+
+def select(table: SourceTable, fields: Sequence[Field], condition: str, snapshot_ms: int | None) -> str:
+    items = []
+    for field in fields:
+        value = _with_casts(field, quote(field.name), 0)
+        alias = PARTITION_TIME_ALIAS if field.name == PARTITION_TIME else field.name
+        items.append(value if value == quote(alias) else f"{value} AS {quote(alias)}")
+    return f"SELECT {', '.join(items)} {_source(table, condition, snapshot_ms)}"
+
+
+def count(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
+    return f"SELECT COUNT(*) AS row_count {_source(table, condition, snapshot_ms)}"
+
+
+def count_by_unit(table: SourceTable, snapshot_ms: int | None) -> str:
+    by = table.partitioning
+    assert by
+    column = quote(by.column)
+    if by.unit == "range":
+        unit = f"CAST({column} - MOD({column} - ({by.start}), {by.interval}) AS STRING)"
+    else:
+        unit = f"FORMAT_TIMESTAMP('{_ID_FORMATS[by.unit]}', CAST({column} AS TIMESTAMP))"
+    source = _source(table, any_partition(table), snapshot_ms)
+    return (
+        f"SELECT IF({_outside_partitions(table)}, '{REST}', {unit}) AS unit, COUNT(*) AS row_count {source} GROUP BY 1"
+    )
+
+
+def duplicate_key(table: SourceTable, keys: Sequence[Field], condition: str, snapshot_ms: int | None) -> str:
+    names = ", ".join(quote(key.name) for key in keys)
+    return f"SELECT {names} {_source(table, condition, snapshot_ms)} GROUP BY {names} HAVING COUNT(*) > 1 LIMIT 1"
+
+
+def list_partitions(project: str, dataset: str, tables: Iterable[str]) -> str:
+    return (
+        "SELECT table_name, partition_id, total_rows, total_logical_bytes, UNIX_MILLIS(last_modified_time) AS modified "
+        f"FROM {quote(project)}.{quote(dataset)}.INFORMATION_SCHEMA.PARTITIONS "
+        f"WHERE table_name IN ({', '.join(map(literal, tables))})"
+    )
+
+
+def create_expiring(name: TableName, query: str) -> str:
+    expiry = "TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 1 DAY)"
+    return f"CREATE TABLE {table_name(name)} OPTIONS (expiration_timestamp = {expiry}) AS {query}"
+
+
+def search_hazards(
+    table: SourceTable,
+    columns: Sequence[Column],
+    hazards: Collection[Hazard],
+    zone: str | None,
+    condition: str,
+    snapshot_ms: int | None,
+) -> tuple[str, list[tuple[Hazard, str]]]:
+    """A query with one column for each hazard and Hive path in the list, holding an example or NULL."""
+    items, searched = list[str](), []
+    has_nested = any(is_nested(arrow_type(column)) for column in columns)
+
+    def visit(column: Column, fields: Sequence[Field], value: str, path: str, place: str, unnests: list[str]) -> None:
+        field = next((field for field in fields if field.name.lower() == column.source.name.lower()), None)
+        if field is None:
+            return
+        value, path = value + quote(field.name), path + column.name
+        if column.repeated:
+            element = f"element_{len(unnests)}"
+            place, unnests = inner_place(place, True, bool(column.fields)), [*unnests, f"UNNEST({value}) AS {element}"]
+            value = element
+        for child in column.fields if field.type == "STRUCT" else ():
+            visit(child, field.fields, f"{value}.", f"{path}.", inner_place(place, False), unnests)
+        for hazard in sorted(hazards):
+            if hazard.place == in_table(place, has_nested) and (
+                test := _holds(hazard.kind, column.family, value, zone)
+            ):
+                example = f"IF({test}, CAST({value} AS STRING), NULL)"
+                for unnest in reversed(unnests):
+                    example = f"(SELECT MIN({example}) FROM {unnest})"
+                items.append(f"MIN({example}) AS found_{len(items)}")
+                searched.append((hazard, path))
+
+    for column in columns:
+        visit(column, table.fields, "", "", "column", [])
+    return f"SELECT {', '.join(items)} {_source(table, condition, snapshot_ms)}", searched
+
+
+def _holds(kind: str, family: str, value: str, zone: str | None) -> str | None:
+    wall_clock = f"CAST({value} AS DATETIME)"
+    if kind == CLOCK_GAP and family == "timestamp" and zone:
+        near = f"IF(EXTRACT(YEAR FROM {wall_clock}) BETWEEN 1900 AND 9998, {wall_clock}, NULL)"
+        return f"DATETIME(TIMESTAMP({near}, {literal(zone)}), {literal(zone)}) != {wall_clock}"
+    span = TIME_SPANS.get(kind)
+    if span is None or span.family != family:
+        return None
+    scale = DAY_MICROS if family == "date" else 1
+    first, last = (EPOCH + timedelta(microseconds=time) for time in (span.first * scale, span.end * scale - 1))
+    test = f"{wall_clock} BETWEEN DATETIME '{first.isoformat(' ')}' AND DATETIME '{last.isoformat(' ')}'"
+    return f"{test} AND DATETIME_TRUNC({wall_clock}, SECOND) != {wall_clock}" if span.only_fractions else test
+
+
+def _with_casts(field: Field, value: str, depth: int) -> str:
+    if not any(needs_cast(inner) for _, inner in walk([field])):
+        return value
+    element = f"element_{depth}" if field.repeated else value
+    if field.fields:
+        parts = (f"{_with_casts(f, f'{element}.{quote(f.name)}', depth + 1)} AS {quote(f.name)}" for f in field.fields)
+        cast = f"IF({element} IS NULL, NULL, STRUCT({', '.join(parts)}))"
+    else:
+        cast = f"CAST({element} AS STRING)"
+    if not field.repeated:
+        return cast
+    return f"ARRAY(SELECT {cast} FROM UNNEST({value}) AS {element} WITH OFFSET AS place_{depth} ORDER BY place_{depth})"
+
+
+def _source(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
+    pinned = f" FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS({snapshot_ms})" if snapshot_ms and table.kind == "TABLE" else ""
+    return f"FROM {table_name(table.name)}{pinned}" + (f" WHERE {condition}\n" if condition else "")
+
+
+def _outside_partitions(table: SourceTable) -> str:
+    by = table.partitioning
+    assert by
+    first, end = (_bound(table, bound) for bound in ((by.start, by.end) if by.unit == "range" else _PARTITIONED_YEARS))
+    return f"({quote(by.column)} IS NULL OR {quote(by.column)} < {first} OR {quote(by.column)} >= {end})"
+
+
+def _span(by: Partitioning, unit_id: str) -> tuple[Any, Any]:
+    if by.unit == "range":
+        return int(unit_id), min(int(unit_id) + by.interval, by.end)
+    padded = unit_id + "010100"[len(unit_id) - 4 :]
+    start = np.array(f"{padded[:4]}-{padded[4:6]}-{padded[6:8]}T{padded[8:]}", "M8[h]").astype(
+        f"M8[{TIME_UNITS[by.unit]}]"
+    )
+    return start.astype("M8[s]")[()], (start + 1).astype("M8[s]")[()]
+
+
+def _bound(table: SourceTable, value: int | np.datetime64) -> str:
+    assert table.partitioning
+    field = table.field(table.partitioning.column)
+    if isinstance(value, int) or field is None:
+        return str(value)
+    return f"{field.type} '{str(value)[:10] if field.type == 'DATE' else str(value).replace('T', ' ')}'"

@@ -1,0 +1,1 @@
+"""What outlives a command. A change here is a change of a stored format."""

@@ -1,0 +1,1 @@
+"""Values in Arrow: their shapes, their texts, and which of them a Hive may misread."""

@@ -1,0 +1,48 @@
+"""Files of others that count old days in the Julian calendar, where BigQuery and Arrow use the Gregorian throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bq2hive.core.errors import Refused
+from bq2hive.core.values.hazards import CALENDAR_GAP_DAYS, DAY_MICROS
+
+# Such writers also move a time before 1900 by their zone's local mean time.
+_FIRST_SAFE_MICROS = -25_566 * DAY_MICROS
+
+
+def may_be_julian(keys: Mapping[str, bytes], by_java: bool) -> bool:
+    """`keys` are those of the file's footer or header. Spark before 3.0 and Hive before 4.0 leave none about it."""
+    if any(key.startswith("org.apache.spark.legacy") for key in keys):
+        return True
+    if proleptic := keys.get("writer.date.proleptic", keys.get("writer.proleptic")):
+        return proleptic != b"true"
+    if spark := keys.get("org.apache.spark.version"):
+        return spark < b"3"
+    return by_java
+
+
+def require_no_old_times(path: str, rows: pa.RecordBatch) -> None:
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        for leaf in _leaves(column):
+            is_date = pa.types.is_date32(leaf.type)
+            if is_date or pa.types.is_timestamp(leaf.type):
+                lowest = pc.min(leaf.view(pa.int32() if is_date else pa.int64())).as_py() or 0
+                if lowest < (CALENDAR_GAP_DAYS.stop if is_date else _FIRST_SAFE_MICROS):
+                    what = "dates before 1582" if is_date else "times before 1900"
+                    cause = f"{path} may count in the Julian calendar, and its column {name} holds {what}."
+                    remedy = "Have Spark 3 or later write it as Parquet, with its rebase modes set to CORRECTED."
+                    raise Refused(cause, remedy, "bad_file")
+
+
+def _leaves(values: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_list(values.type):
+        yield from _leaves(values.flatten())
+    elif pa.types.is_struct(values.type):
+        for child in values.flatten():
+            yield from _leaves(child)
+    else:
+        yield values

@@ -1,0 +1,1 @@
+"""Compares what Hive reads with what the source gave."""

@@ -1,0 +1,1 @@
+"""Reads rows and writes them as files or as text."""

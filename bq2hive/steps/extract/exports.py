@@ -1,0 +1,145 @@
+"""Files that BigQuery or Google Analytics exported to GCS, as a source of Arrow batches."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from posixpath import basename
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import orc
+
+from bq2hive.core.config.manifest import matches
+from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.model.schema import Field
+from bq2hive.core.values import calendars
+from bq2hive.core.values.arrow_fields import field_from_arrow
+from bq2hive.systems.storage import Bucket
+
+_DAY = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?!\d)")
+
+
+@dataclass(frozen=True)
+class Export:
+    path: str
+    bytes: int
+    checksum: str
+
+    def fingerprint(self, with_day: bool) -> str:
+        """Equal for a copy under another name. It is stored in the ledger, where it may also be the checksum alone."""
+        return f"{self.checksum} {self.bytes}" + (f" {self.day}" if with_day else "")
+
+    @property
+    def day(self) -> date:
+        for parts in reversed(_DAY.findall(self.path)):
+            try:
+                return date(*map(int, parts))
+            except ValueError:
+                continue
+        raise Refused(f"There is no day in the path {self.path}.", "Name a column with --day-column.", "bad_file")
+
+
+def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
+    """Everything in a folder, or what a pattern matches. Markers such as _SUCCESS are left out."""
+    prefix = re.split(r"[*?]", pattern)[0]
+    wanted = [pattern] if prefix != pattern else [pattern, f"{pattern}/*".lstrip("/")]
+    return [
+        Export(path, size, checksum)
+        for path, (size, checksum) in sorted(bucket.listing(prefix).items())
+        if size and not basename(path).startswith(("_", ".")) and any(matches(one, path) for one in wanted)
+    ]
+
+
+def fields_of(bucket: Bucket, export: Export) -> tuple[Field, ...]:
+    with _named(export), bucket.open_in_place(export.path) as file:
+        return tuple(field_from_arrow(column.with_type(_plain(column.type))) for column in _opened(file).schema)
+
+
+def batches_of(bucket: Bucket, export: Export) -> Iterator[pa.RecordBatch]:
+    with _named(export), bucket.open(export.path) as file:
+        opened = _opened(file)
+        plain = pa.schema([(field.name, _plain(field.type)) for field in opened.schema])
+        for batch in opened.batches:
+            batch = batch if batch.schema.types == plain.types else batch.cast(plain)
+            if opened.may_be_julian:
+                calendars.require_no_old_times(export.path, batch)
+            yield batch
+
+
+class _Opened(NamedTuple):
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+    may_be_julian: bool
+
+
+def _opened(file: IO[bytes]) -> _Opened:
+    magic = file.read(4)
+    file.seek(0)
+    if magic == b"PAR1":
+        parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=False)
+        keys = {key.decode(errors="replace"): value for key, value in (parquet.metadata.metadata or {}).items()}
+        julian = calendars.may_be_julian(keys, by_java=parquet.metadata.created_by.startswith("parquet-mr"))
+        return _Opened(parquet.schema_arrow, parquet.iter_batches(16_384), julian)
+    if magic.startswith(b"ORC"):
+        stripes = orc.ORCFile(file)
+        # Java's writer counts in the Julian calendar unless told otherwise, and Arrow does not show what it was told.
+        return _Opened(stripes.schema, map(stripes.read_stripe, range(stripes.nstripes)), stripes.writer == "ORC_JAVA")
+    if magic != b"Obj\x01":
+        raise ValueError("it is not Avro, Parquet or ORC")
+    try:
+        from bq2hive.systems.avro import AvroFile
+    except ImportError as error:
+        raise Failed(
+            f"Avro needs {error.name}.", 'Install the extra: pip install "bq2hive[avro]"', "missing_extra"
+        ) from None
+    avro = AvroFile(file)
+    keys = {key: value.encode() for key, value in avro.metadata.items()}
+    return _Opened(avro.schema, avro.batches(), calendars.may_be_julian(keys, by_java=False))
+
+
+@contextmanager
+def _named(export: Export) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, EOFError, OSError, zlib.error, pa.ArrowException) as error:
+        # Arrow's messages can quote a value.
+        told = (
+            str(error).splitlines()[0]
+            if type(error) is ValueError
+            else "it is damaged, or holds what no BigQuery type can"
+        )
+        remedy = "Export it again, or leave it out with a narrower pattern."
+        raise Refused(
+            f"Cannot import {export.path}: {told}.",
+            remedy,
+            "bad_file",
+            examples="" if type(error) is ValueError else str(error)[:200],
+        ) from None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """The type in which the Read API would send such values. The cast to it fails rather than lose a digit."""
+    if pa.types.is_map(kind):
+        raise ValueError("it has a map, which BigQuery does not export")
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(_plain(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain(field.type)) for field in kind])
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    wider = {"large_string": pa.string(), "large_binary": pa.binary(), "float": pa.float64(), "null": pa.string()}
+    return (
+        pa.time64("us")
+        if pa.types.is_time(kind)
+        else pa.int64()
+        if pa.types.is_integer(kind)
+        else wider.get(str(kind), kind)
+    )

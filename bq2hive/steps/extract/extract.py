@@ -1,0 +1,223 @@
+"""Reads a plan's units with an engine, and checks each read against the source's own count."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
+
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Transient
+from bq2hive.core.model import drift
+from bq2hive.core.model.schema import SHARD_DATE, Field, TableName
+from bq2hive.core.plan.records import Written
+from bq2hive.core.plan.units import Read
+from bq2hive.core.sql import googlesql
+from bq2hive.steps.extract.checkpoints import Checkpoints
+from bq2hive.steps.extract.filesink import CHUNK_BYTES, FileSink, FileSpec, Map
+from bq2hive.steps.extract.textsink import TextSink, TextSpec
+from bq2hive.steps.extract.write import Sink, Writer, WriteSpec
+from bq2hive.systems.bigquery import BigQuery
+from bq2hive.systems.hive import Hive
+from bq2hive.systems.read_api import ReadApi, ReadSession, SessionExpired
+from bq2hive.systems.storage import Store
+
+Result = TypeVar("Result")
+_SMALL_READS_AT_ONCE = 16
+_STREAMS_FOR_INSERTS, _MOST_STREAMS = 2, 1000
+_SESSION_MARGIN_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one read session is opened on."""
+
+    table: TableName
+    fields: tuple[Field, ...]
+    condition: str
+    snapshot_ms: int | None
+    bytes: int
+    identity: str | None
+    table_fields: tuple[Field, ...]
+    partitions: int
+
+    @property
+    def columns(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """Where one table's rows go: to files, into a text table, or nowhere."""
+
+    spec: WriteSpec
+    output: FileSpec | TextSpec | None
+    snapshot_ms: int | None
+    on_rows: Callable[[int, int], None]
+    checkpoints: Checkpoints | None = None
+
+
+class Clients(Protocol):
+    """Those that reading needs. Each connects on first use, since a read goes to the bucket or to Hive but not both."""
+
+    @property
+    def site(self) -> Site: ...
+    @property
+    def read_api(self) -> ReadApi: ...
+    @property
+    def store(self) -> Store: ...
+    @property
+    def hive_for_rows(self) -> Hive: ...
+
+
+class Engine(Protocol):
+    def read(self, source: Source, extraction: Extraction) -> tuple[Written, str]:
+        """Returns what was written, and the name of the reader that served it."""
+
+    def close(self) -> None: ...
+
+
+def make_sink(clients: Clients, output: FileSpec | TextSpec | None, map_in_parallel: Map = map) -> Sink | None:
+    if isinstance(output, FileSpec):
+        return FileSink(output, clients.store, map_in_parallel)
+    return TextSink(output, clients.hive_for_rows, map_in_parallel) if output else None
+
+
+def map_all(pool: Executor, action: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """Like the pool's map, but after a failure nothing is left running."""
+    futures = [pool.submit(action, item) for item in items]
+    _, unfinished = wait(futures, return_when=FIRST_EXCEPTION)
+    wait([future for future in unfinished if not future.cancel()])
+    return [future.result() for future in sorted(futures, key=lambda future: future.cancelled())]
+
+
+class ArrowEngine:
+    """Reads the streams in this process. Small reads mostly wait on the network, so they have threads of their own."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients, self._workers = clients, clients.site.tuning.workers
+        self._streams = ThreadPoolExecutor(2 * self._workers, "stream")
+        self._uploads = ThreadPoolExecutor(max(8, 2 * self._workers), "upload")
+
+    def read(self, source: Source, extraction: Extraction) -> tuple[Written, str]:
+        checkpoints = extraction.checkpoints if source.identity and not extraction.spec.keys else None
+        if checkpoints:
+            return self._read_resumably(source, extraction, checkpoints), "arrow"
+        # Hive takes INSERTs far more slowly than one stream gives rows, so more streams would only hold more memory.
+        most = _STREAMS_FOR_INSERTS if isinstance(extraction.output, TextSpec) else 2 * self._workers
+        session = self._open(source, min(most, math.ceil(source.bytes / CHUNK_BYTES)))
+        return self._write(session, session.streams, extraction), "arrow"
+
+    def close(self) -> None:
+        for pool in (self._streams, self._uploads):
+            pool.shutdown(cancel_futures=True)
+
+    def _read_resumably(self, source: Source, extraction: Extraction, checkpoints: Checkpoints) -> Written:
+        """With no partitions to resume by, each stream is a piece, for as long as its session lives."""
+        identity, large = str(source.identity), self._clients.site.tuning.large_table_bytes
+        session = checkpoints.session(identity)
+        if session is None or session.expires < time.time() + _SESSION_MARGIN_SECONDS:
+            piece_bytes = min(max(source.bytes // 20, large // 4), 2 * large)
+            session = self._open(source, max(2 * self._workers, math.ceil(source.bytes / piece_bytes)))
+            checkpoints.save_session(identity, session)
+
+        def read_stream(stream: str) -> Written:
+            if done := checkpoints.piece(stream):
+                extraction.on_rows(done.rows, 0)
+                return done
+            written = self._write(session, [stream], extraction)
+            checkpoints.save_piece(stream, written)
+            return written
+
+        try:
+            return Written.total(map_all(self._streams, read_stream, session.streams))
+        except SessionExpired:
+            checkpoints.save_session(identity, None)
+            raise
+
+    def _open(self, source: Source, streams: int) -> ReadSession:
+        count = min(max(streams, 1), _MOST_STREAMS)
+        return self._clients.read_api.open(source.table, source.columns, source.condition, source.snapshot_ms, count)
+
+    def _write(self, session: ReadSession, streams: Sequence[str], extraction: Extraction) -> Written:
+        sink = make_sink(self._clients, extraction.output, lambda action, items: map_all(self._uploads, action, items))
+        writer = Writer(extraction.spec, sink, extraction.on_rows)
+
+        def consume(stream: str) -> None:
+            writer.consume(self._clients.read_api.batches(session, stream))
+
+        if len(streams) == 1:
+            consume(streams[0])
+        else:
+            map_all(self._streams, consume, streams)
+        return writer.finish()
+
+
+class Extractor:
+    def __init__(self, bigquery: BigQuery, engine: Engine, workers: int) -> None:
+        self._bigquery, self._engine = bigquery, engine
+        self._small = ThreadPoolExecutor(max(_SMALL_READS_AT_ONCE, 2 * workers), "read")
+        self._large = ThreadPoolExecutor(max(2, workers // 4), "large-read")
+
+    def extract(self, reads: Sequence[Read], extraction: Extraction) -> Written:
+        pool = self._large if any(read.bytes > CHUNK_BYTES // 2 for read in reads) else self._small
+        return Written.total(map_all(pool, lambda read: self._read(read, extraction), reads))
+
+    def close(self) -> None:
+        for pool in (self._small, self._large):
+            pool.shutdown(cancel_futures=True)
+
+    def _read(self, read: Read, extraction: Extraction, restarts: int = 3) -> Written:
+        checkpoints = extraction.checkpoints if read.identity else None
+        if checkpoints and (done := checkpoints.piece(f"read/{read.identity}")):
+            extraction.on_rows(done.rows, read.bytes)
+            return done
+        spec = extraction.spec
+        if read.shard_date:
+            columns = drift.as_in_shard(spec.columns, read.table.fields)
+            spec = replace(spec, columns=columns, constants={SHARD_DATE: read.shard_date.date()})
+        started = time.monotonic()
+        try:
+            with self._source(read, extraction.snapshot_ms) as (source, expected):
+                written, reader = self._engine.read(source, replace(extraction, spec=spec))
+        except SessionExpired:
+            if not restarts:
+                raise
+            # A read that used up a whole session would do so again, so it is halved. The snapshot stays the same.
+            parts = read.sliced(2) if time.monotonic() - started > 3600 else [read]
+            return Written.total(
+                [Written(restarted=True), *(self._read(part, extraction, restarts - 1) for part in parts)]
+            )
+        if written.rows != expected:
+            cause = f"{written.rows:,} rows were read from {read.table.name}, which has {expected:,}."
+            raise Transient(cause, "Run again.", "count_mismatch")
+        written.readers = dict.fromkeys((unit.id for unit in read.units), reader)
+        written.unit_rows = {read.units[0].id: written.rows} if len(read.units) == 1 else {}
+        if checkpoints:
+            checkpoints.save_piece(f"read/{read.identity}", written)
+        return written
+
+    @contextmanager
+    def _source(self, read: Read, snapshot_ms: int | None) -> Iterator[tuple[Source, int]]:
+        bigquery, table, count = self._bigquery, read.table, len(read.units)
+        if read.by_query:
+            sql = googlesql.select(table, read.fields, read.condition, snapshot_ms)
+            with bigquery.materialised(sql, table.location, f"The query over {table.name}") as result:
+                yield (
+                    Source(result.name, result.fields, "", None, result.bytes, None, result.fields, count),
+                    result.rows,
+                )
+            return
+        expected = read.rows
+        if expected is None:
+            sql = googlesql.count(table, read.condition, snapshot_ms)
+            expected = bigquery.query(sql, table.location, f"Counting the rows of {table.name}")[0][0]
+        pinned = snapshot_ms if table.kind == "TABLE" else None
+        yield (
+            Source(table.name, read.fields, read.condition, pinned, read.bytes, read.identity, table.fields, count),
+            expected,
+        )

@@ -1,0 +1,1 @@
+"""Finds out which files this Hive reads right."""

@@ -1,0 +1,1 @@
+"""Changes what Hive shows, under a lease."""

@@ -1,0 +1,64 @@
+"""The one function that changes a table in Hive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.plan.operations import (
+    CarryGrants,
+    CheckDigests,
+    CheckHasRows,
+    CheckPartitions,
+    CheckSamples,
+    Operation,
+    Statement,
+    UsersStatement,
+)
+from bq2hive.core.sql import hiveql
+from bq2hive.core.stored.ledger import without_ledger
+from bq2hive.steps.check import check
+from bq2hive.systems.hive import Hive
+
+RequireLease = Callable[[], None]
+"""Raises if another run may have the table."""
+
+
+def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, executed: list[str] | None = None) -> None:
+    """The lease is asked before every statement. `executed` collects them, for people."""
+
+    def execute(statement: Statement) -> None:
+        hive.execute(statement.sql, statement.starts_a_job, just_before=lease)
+        if executed is not None:
+            executed.append(without_ledger(statement.sql))
+
+    for operation in operations:
+        match operation:
+            case UsersStatement():
+                try:
+                    execute(operation)
+                except Failed as error:
+                    raise _after_publish_failed(error) from error
+            case Statement():
+                execute(operation)
+            case CarryGrants(old, new):
+                grants = hive.grants(old)
+                for grant in sorted(grants and grants - hive.grants(new)):
+                    execute(Statement(hiveql.grant(new, *grant)))
+            case CheckPartitions(table, definition, wanted):
+                check.check_partitions(hive, table, definition, wanted)
+            case CheckSamples(table, definition, samples):
+                check.read_back(hive, table, definition, samples)
+            case CheckDigests():
+                check.check_digests(hive, operation)
+            case CheckHasRows(table):
+                if not hive.query(f"SELECT * FROM {hiveql.table_name(table)} LIMIT 1"):
+                    remedy = "Reload the table from BigQuery."
+                    raise Refused("The previous load's files are gone.", remedy, "no_previous_load")
+
+
+def _after_publish_failed(error: Failed) -> Failed:
+    if error.reason == "lease_lost":
+        return error
+    cause = f"The table is published, but a statement of `hive.after_publish` failed. {error.cause}"
+    return Failed(cause, "Mend that statement. The next run tries it again.", "after_publish")

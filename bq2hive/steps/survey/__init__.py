@@ -1,0 +1,1 @@
+"""Finds out what BigQuery and Hive hold."""

@@ -1,0 +1,113 @@
+"""What is found out about one table before any of its data moves."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+
+from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.model.definition import Definition, HiveColumn
+from bq2hive.core.model.long_types import SAFE_LENGTH, too_long, type_of_length
+from bq2hive.core.model.names import Target
+from bq2hive.core.plan.choice import Choice
+from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.sql import googlesql, hiveql
+from bq2hive.core.values.hazards import CLOCK_GAP, TIME_SPANS, Findings
+from bq2hive.core.values.textforms import shown
+from bq2hive.systems.bigquery import BigQuery
+from bq2hive.systems.hive import Hive
+
+log = logging.getLogger(__name__)
+_SHARDS_SEARCHED = 3
+
+
+def require_types_fit(hive: Hive, plan: TablePlan) -> None:
+    """Asks the metastore to hold a type as long as the longest, and if it will not, finds its limit."""
+    lengths = {column.source.name: len(column.hive_type()) for column in plan.layout.columns}
+    longest, published = max(lengths.values()), plan.published.definition.columns if plan.published else ()
+    if longest <= max([SAFE_LENGTH, *(len(column.type) for column in published)]):
+        return
+    trial = plan.request.target.working("trial")
+    if _holds(hive, trial, longest):
+        return
+    if not _holds(hive, trial, 100):
+        return  # the trouble is not the length, and creating the table will tell what it is
+    fits, fails = 100, longest
+    for guess in (4000, 4001, 2000, 2001):
+        if fits < guess < fails:
+            fits, fails = (guess, fails) if _holds(hive, trial, guess) else (fits, guess)
+    while fails - fits > 1:
+        middle = (fits + fails) // 2
+        fits, fails = (middle, fails) if _holds(hive, trial, middle) else (fits, middle)
+    raise too_long({name: length for name, length in lengths.items() if length > fits}, fits)
+
+
+def _holds(hive: Hive, trial: Target, length: int) -> bool:
+    kind = type_of_length(length)
+    try:
+        hive.scratch(
+            hiveql.create_table(trial, Definition((HiveColumn("c", kind),), (), "orc", table_type="managed"), None)
+        )
+        # A lenient MySQL cuts the type instead of failing.
+        described = "".join(str(row[1] or "") for row in hive.query(f"DESCRIBE {hiveql.table_name(trial)}"))
+        return kind in described.replace(" ", "") or "more fields" in described
+    except Failed as error:
+        if error.reason != "hive_rejected":
+            raise
+        return False
+    finally:
+        with suppress(Failed):
+            hive.scratch(hiveql.drop_table(trial))
+
+
+def search_hazards(bigquery: BigQuery, plan: TablePlan, first_choice: Choice, zone: str | None) -> Findings:
+    """Looks by query for the dates and times that the best encoding gets wrong, which costs less than moving them."""
+    wanted = {hazard for hazard in first_choice.misread if hazard.kind in (*TIME_SPANS, CLOCK_GAP)}
+    found: Findings = {}
+    tables = {read.table.name: read for read in plan.reads if read.table.stored}
+    for read in list(tables.values())[-_SHARDS_SEARCHED:]:
+        table, whole = read.table, plan.request.sharded or len(plan.changed) == len(plan.units)
+        units = googlesql.any_partition(table) if whole else googlesql.in_units(table, plan.changed)
+        condition = (
+            read.condition if len(plan.reads) == 1 else googlesql.all_of(units, plan.request.options.where or "")
+        )
+        columns = plan.layout.data_columns()
+        sql, searched = googlesql.search_hazards(table, columns, wanted, zone, condition, plan.facts.snapshot_ms)
+        doing = f"Searching {table.name} for values that Hive would misread"
+        try:
+            if searched and bigquery.require_affordable(sql, table.location, doing):
+                for (hazard, path), example in zip(
+                    searched, bigquery.query(sql, table.location, doing)[0], strict=True
+                ):
+                    if example is not None:
+                        found.setdefault(hazard, {})[path] = example
+        except Refused as error:
+            log.info("%s The rows will be searched as they are read.", error.cause)
+    return found
+
+
+def require_unique_keys(bigquery: BigQuery, plan: TablePlan) -> None:
+    """Hive sees only the rows that are read, so a merge that reads part of a table asks BigQuery about the whole."""
+    options = plan.request.options
+    if options.latest_by or plan.full or plan.request.sharded:
+        return
+    keys = [plan.layout.column(name, "keys").source for name in options.keys]
+    condition = googlesql.all_of(googlesql.any_partition(plan.table), options.where or "")
+    sql, doing = (
+        googlesql.duplicate_key(plan.table, keys, condition, plan.facts.snapshot_ms),
+        f"Checking the keys of {plan.table.name}",
+    )
+    bigquery.require_affordable(sql, plan.table.location, doing)
+    if rows := bigquery.query(sql, plan.table.location, doing):
+        raise duplicate_keys(plan, rows[0])
+
+
+def duplicate_keys(plan: TablePlan, example: tuple[object, ...]) -> Refused:
+    options = plan.request.options
+    tie = f" and the same {options.latest_by}" if options.latest_by else ""
+    return Refused(
+        f"Several source rows have the same {', '.join(options.keys)}{tie}.",
+        "Add to `keys`, or name in `latest_by` a column whose highest value picks one of them.",
+        "duplicate_keys",
+        examples=", ".join(f"{key} = {shown(value)}" for key, value in zip(options.keys, example, strict=True)),
+    )

@@ -1,0 +1,1 @@
+"""Copies staged files to the cluster."""

@@ -1,0 +1,200 @@
+"""`import`, `register` and `recover-partitions`."""
+
+import io
+import re
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import orc
+
+from bq2hive.commands.importing import Import, import_files
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.core.model.names import Target
+from bq2hive.steps.extract.exports import Export
+from bq2hive.systems.connections import Connections
+
+from rig import by_day, ids
+
+_LOGICAL = {
+    "num": {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 9},
+    "big": {"type": "bytes", "logicalType": "decimal", "precision": 77, "scale": 38},
+    "day": {"type": "int", "logicalType": "date"},
+    "ts": {"type": "long", "logicalType": "timestamp-micros"},
+    "tod": {"type": "long", "logicalType": "time-micros"},
+    "dt": {"type": "string", "logicalType": "datetime"},
+}
+_HIT = {"type": "record", "name": "hit", "fields": [{"name": "pagePath", "type": ["null", "string"]}]}
+AVRO = {
+    "type": "record",
+    "name": "Root",
+    "fields": [
+        {"name": "id", "type": "long"},
+        *({"name": name, "type": ["null", kind]} for name, kind in _LOGICAL.items()),
+        {"name": "hits", "type": {"type": "array", "items": _HIT}},
+    ],
+}
+VALUES = {
+    "num": Decimal("-12345678901234567890.123456789"),
+    "big": Decimal("1e-38"),
+    "day": date(1, 1, 1),
+    "ts": datetime(9999, 12, 31, 1, 2, 3, 4, UTC),
+    "tod": time(1, 2, 3, 500_000),
+    "dt": "2024-03-01T10:20:30.123456",
+    "hits": [{"pagePath": "/a"}, {"pagePath": None}],
+}
+
+
+def upload(rig, name, data):
+    store = Connections(load_yaml(rig.site(transfer="gsutil", staging="gs://staging"), Site)).store
+    file = store.create(f"exports/{rig.db}/{name}")
+    file.write(data)
+    file.finish()
+
+
+def avro(*numbers, codec="deflate"):
+    data = io.BytesIO()
+    fastavro.writer(data, AVRO, [{"id": n} | (VALUES if n == 1 else {"hits": []}) for n in numbers], codec=codec)
+    return data.getvalue()
+
+
+def importing(rig, *options):
+    return rig.cli_json("import", f"gs://staging/exports/{rig.db}", "--target", f"{rig.db}.t", *options)[1]["t"]
+
+
+@pytest.mark.hives("3.1")
+def test_avro_imported_twice_gives_each_row_once(rig):
+    upload(rig, "20240101/part-0.avro", avro(1, 2))
+    upload(rig, "20240101/_SUCCESS", b"done")
+    upload(rig, "20240102/part-0", avro(3, codec="snappy"))
+    assert re.findall(r"`shard_date`='(.*?)'", "".join(importing(rig, "--dry-run")["ddl"])) == [
+        "2024-01-01",
+        "2024-01-02",
+    ]
+    assert [importing(rig)["status"] for _ in range(2)] == ["published", "unchanged"]
+    assert rig.sql("SELECT num, big, `day`, ts, tod, dt, hits[0].pagepath, size(hits) FROM t WHERE id = 1") == [
+        (
+            VALUES["num"],
+            f"{VALUES['big']:f}",
+            "0001-01-01",
+            VALUES["ts"].replace(tzinfo=None),
+            "01:02:03.500",
+            datetime.fromisoformat(VALUES["dt"]),
+            "/a",
+            2,
+        )
+    ]
+    upload(rig, "20240103/part-0.avro", avro(4))
+    assert importing(rig)["rows_read"] == 1
+    upload(rig, "20240102/late.avro", avro(3, 5))
+    assert importing(rig)["rows_read"] == 2
+    assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (2, 1), (3, 2), (3, 2), (4, 3), (5, 2)]
+    upload(rig, "20240102/late.avro", avro(6))
+    assert importing(rig)["reason"] == "needs_force"
+
+
+def test_a_copy_of_an_imported_file_doubles_no_row_and_an_import_can_be_undone(rig):
+    full, empty = avro(1), avro()
+    for name, content in (("20240101/a.avro", full), ("20240101/empty.avro", empty)):
+        upload(rig, name, content)
+    assert importing(rig)["status"] == "published"
+    for name, content in (("20240102/a.avro", full), ("20240101/empty2.avro", empty)):
+        upload(rig, name, content)
+    assert importing(rig)["status"] == "published"
+    upload(rig, "moved/20240101/a.avro", full)
+    assert "would be doubled" in importing(rig)["error"]
+    assert "Leave out --day-column" in importing(rig, "--day-column", "ts")["error"]
+    assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (1, 2)]
+    assert rig.cli("rollback", rig.manifest("t"), "--table", "t").returncode == 0
+    assert rig.rows("t", "id, day(shard_date)") == [(1, 1)]
+
+
+def test_files_imported_by_the_first_release_are_still_known(rig, monkeypatch):
+    upload(rig, "20240101/a.avro", avro(1))
+    monkeypatch.setattr(Export, "fingerprint", lambda self, with_day: self.checksum)
+    request = Import(f"gs://staging/exports/{rig.db}", Target(rig.db, "t"))
+    assert import_files(request, load_yaml(rig.site(), Site), dry_run=False).ok
+    assert importing(rig)["status"] == "unchanged"
+
+
+def test_parquet_and_orc_by_a_column_and_a_damaged_file(rig):
+    rows = pa.table({"Id": pa.array([1, 2], pa.int32()), "d": [date(2024, 1, 1), date(2024, 1, 2)]})
+    for name, write in (("a.parquet", pq.write_table), ("b.orc", orc.write_table)):
+        write(rows, data := io.BytesIO())
+        upload(rig, name, data.getvalue())
+        assert importing(rig, "--day-column", "d")["status"] == "published"
+    expected = [(1, "2024-01-01")] * 2 + [(2, "2024-01-02")] * 2
+    assert rig.rows("t") == expected
+    upload(rig, "c.parquet", b"PAR1 and then nothing")
+    assert importing(rig, "--day-column", "d")["reason"] == "bad_file" and rig.rows("t") == expected
+
+
+def put(rig, files, **options):
+    for name, rows in files.items():
+        path = rig.folder / "theirs" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (orc.write_table if name.endswith("orc") else pq.write_table)(pa.table(rows), path, **options)
+    folder = f"{rig.settings['warehouse']}/{rig.db}_theirs"
+    rig.hadoop("fs", "-mkdir", "-p", folder)
+    rig.hadoop("fs", "-put", "-f", *(rig.folder / "theirs").iterdir(), folder)
+    return folder
+
+
+@pytest.mark.hives("spark", "3.1")
+@pytest.mark.long("3.1")
+def test_register_then_recover(rig):
+    folder = put(
+        rig,
+        {
+            "d=2024-01-01/n=1/k=a%2Fb/x.parquet": {"Id": [1]},
+            "d=2024-01-02/n=2/k=07/x.parquet": {"Id": [2]},
+            "backup/x.parquet": {"Id": [9]},
+        },
+    )
+    target = ("--target", f"{rig.db}.t")
+    assert "`n` bigint" in rig.cli("register", folder, *target, "--dry-run").stdout
+    table = rig.cli_json("register", folder, *target)[1]["t"]
+    assert (table["status"], table["rows"]) == ("published", 2) and "Left out backup" in table["notes"][0]
+    assert rig.rows("t") == [(1, "2024-01-01", 1, "a/b"), (2, "2024-01-02", 2, "07")]
+    put(rig, {"d=2024-01-03/n=3/k=c/x.parquet": {"Id": [3]}, "d=soon/n=1/k=c/x.parquet": {"Id": [8]}})
+    rig.hadoop("fs", "-rm", "-r", f"{folder}/d=2024-01-02")
+    done = rig.cli("recover-partitions", f"{rig.db}.t")
+    assert done.returncode == 0 and "1 partition added, 0 dropped" in done.stdout and "d=soon" in done.stdout
+    assert "0 partitions added, 1 dropped" in rig.cli("recover-partitions", f"{rig.db}.t", "--drop-missing").stdout
+    assert rig.rows("t", "id") == [(1,), (3,)]
+    rig.sql("DROP TABLE t")
+    assert "x.parquet" in rig.hadoop("fs", "-ls", "-R", folder)
+
+
+@pytest.mark.hives("3.1")
+@pytest.mark.parametrize(
+    ("name", "rows", "options", "words"),
+    [
+        (
+            "x.parquet",
+            {"ts": [datetime(2024, 1, 1)]},
+            {"use_deprecated_int96_timestamps": True},
+            "would move to the zone",
+        ),
+        ("x.orc", {"s": [{"timeOnSite": 7}]}, {}, "s.timeOnSite is not in lower case"),
+        ("x.parquet", {"id": [1]}, {"compression": "zstd"}, "cannot read the files"),
+    ],
+)
+def test_register_refuses_what_this_hive_would_misread(rig, name, rows, options, words):
+    table = rig.cli_json("register", put(rig, {name: rows}, **options), "--target", f"{rig.db}.t")[1]["t"]
+    assert table["status"] == "refused" and words in table["error"] and rig.tables() == []
+
+
+def test_recovering_our_own_table_revives_no_old_load(rig):
+    rig.load("flat", "id INT64", ids(1))
+    for rows in (ids(1, d="2024-01-01") + ids(2, d="2024-01-02"), ids(3, d="2024-01-02")):
+        rig.load("t", "id INT64, d DATE", rows, **by_day("d"))
+        rig.run(missing="drop")
+    rig.sql("ALTER TABLE t DROP PARTITION (d='2024-01-02')")
+    assert rig.cli("recover-partitions", f"{rig.db}.t").returncode == 0
+    assert rig.rows("t") == [(3, "2024-01-02")]
+    assert "has no partitions" in rig.cli("recover-partitions", f"{rig.db}.flat").stdout
