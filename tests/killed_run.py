@@ -1,4 +1,4 @@
-"""Runs `bq2hive run`, and kills itself just before or just after its Nth call to an outside system."""
+"""killed_run.py SIGNAL N ARGUMENT...: bq2hive, signalled just before or after its Nth outside call."""
 
 import itertools
 import os
@@ -8,14 +8,14 @@ import sys
 from bq2hive.cli.main import main
 from bq2hive.systems import hive, read_api, shell, storage
 
-fatal, points = int(sys.argv.pop(1)), itertools.count(1)
+number, fatal, points = getattr(signal, sys.argv.pop(1)), int(sys.argv.pop(1)), itertools.count(1)
 
 
 def deadly(function, name, counts=lambda *arguments: True):
     def pass_point(when):
         if next(points) == fatal:
-            os.write(2, f"KILLED {when} {name}\n".encode())
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.write(2, f"SIGNALLED {when} {name}\n".encode())
+            os.kill(os.getpid(), number)
 
     def wrapped(*arguments, **options):
         if not counts(*arguments):

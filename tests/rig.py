@@ -11,7 +11,10 @@ import requests
 from ruamel.yaml import YAML
 
 import bq2hive
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.sandbox import analyst, loading
+from bq2hive.systems.connections import Connections
 
 _numbers = count()
 
@@ -54,8 +57,8 @@ class Rig:
         ):
             base[section][key] = str(self.root / base[section][key])
         base |= {"state_dir": str(self.root / ".bq2hive"), "tuning": {"first_retry_seconds": 0.02}}
-        # The default tier's gsutil takes seconds to start, so only the tests that are about it use it.
-        return merged(base | ({"transfer": "sftp"} if self.hive == "spark" else {}), self.site_changes)
+        # gsutil and distcp take seconds to start, so only the tests that name them use them.
+        return merged(base | {"transfer": "sftp"}, self.site_changes)
 
     def site(self, **changes):
         return write_yaml(self.folder / f"site{next(_numbers)}.yaml", merged(self.settings, changes))
@@ -139,6 +142,15 @@ class Rig:
         names = [item["name"] for item in self._google("GET", url).get("items", [])]
         names += map(str, (path for path in (self.root / ".bq2hive/staging").rglob("*") if path.is_file()))
         return [name for name in names if f"/{self.db}/" in name]
+
+    def upload(self, name, data):
+        store = Connections(load_yaml(self.site(transfer="gsutil", staging="gs://staging"), Site)).store
+        file = store.create(f"exports/{self.db}/{name}")
+        file.write(data)
+        file.finish()
+
+    def imported(self, *options):
+        return self.cli_json("import", f"gs://staging/exports/{self.db}", "--target", f"{self.db}.t", *options)[1]["t"]
 
     def replace_program(self, name, script):
         """Site changes that put a script in front of one of the master's programs, which it can call as $REAL."""

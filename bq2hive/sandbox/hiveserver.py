@@ -96,6 +96,11 @@ def start_spark_thrift_server(root: Path, timezone: str) -> Server:
         "spark.local.dir": home / "local",
         "spark.sql.warehouse.dir": home / "warehouse",
         "spark.sql.shuffle.partitions": 2,
+        # On a rehearsal's tables, compiling and describing a query takes longer than running it.
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.ui.explainMode": "simple",
         # Unlike Hive, Spark prints a timestamp in the session's zone and refuses old dates until told their calendar.
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.datetime.java8API.enabled": "true",

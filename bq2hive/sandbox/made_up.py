@@ -86,7 +86,11 @@ def _values(field: Field, api: Mapping[str, Any], count: int, nulls: Any, random
     if field.type in ("STRING", "BYTES"):
         # Real tables have both columns of a few labels and columns of identifiers.
         words, variety = _WORDS.take(integers(0, len(_WORDS))), random.choice([1, 1, 100, 10**9])
-        text = pc.binary_join_element_wise(words, integers(0, int(variety)).cast(pa.string()), "-") if variety > 1 else words
+        text = (
+            pc.binary_join_element_wise(words, integers(0, int(variety)).cast(pa.string()), "-")
+            if variety > 1
+            else words
+        )
         return text.cast(kind)
     if field.type == "FLOAT64":
         return pc.divide(integers(-100_000, 1_000_000).cast(pa.float64()), 100)

@@ -1,35 +1,48 @@
-"""kill -9 at seeded points, while an analyst queries and runs MSCK. BQ2HIVE_CRASH_POINTS sets how many."""
+"""A run is killed, or paused past its lease, at seeded points. A rival run and a `cleanup` follow each.
 
+Meanwhile an analyst queries and runs MSCK. BQ2HIVE_CRASH_POINTS sets how many kills; a fifth as many pauses follow.
+"""
+
+import json
 import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
+from bq2hive.commands import api
+from bq2hive.commands.cleanup import cleanup
 from bq2hive.core.errors import Failed, Transient
 
 from rig import by_day
 
 POINTS = int(os.environ.get("BQ2HIVE_CRASH_POINTS", 5))
 ROWS = 20
-# One table switches its location, one switches partitions, and one gains a column and so is swapped.
+# One table switches its location, one switches partitions, and one has a new description and so is swapped.
 TABLES = ("flat", "parts", "swapped")
-CALLS_IN_A_RUN = 72
+CALLS_IN_A_RUN, LEASE_SECONDS = 76, 4
 
 
 def load(rig, version):
+    """Each partitioned table has a first day that only Hive has, from the second version on."""
+
     def rows(day, of_version):
         return [{"id": n, "v": of_version, "d": f"2024-01-0{day}"} for n in range(ROWS)]
 
+    first_day = [] if version else rows(1, 0)
     rig.load("flat", "id INT64, v INT64, d DATE", rows(1, version))
-    rig.load("parts", "id INT64, v INT64, d DATE", rows(1, 0) + rows(2, version) + rows(3, version), **by_day("d"))
-    extra = "".join(f", extra{n} INT64" for n in range(version))
-    rig.load("swapped", f"id INT64, v INT64, d DATE{extra}", rows(1, version) + rows(2, version), **by_day("d"))
-    return {"flat": [version], "parts": [0, version, version], "swapped": [version, version]}
+    rig.load("parts", "id INT64, v INT64, d DATE", first_day + rows(2, version) + rows(3, version), **by_day("d"))
+    rig.load(
+        "swapped", "id INT64, v INT64, d DATE", first_day + rows(2, version), **by_day("d"), description=str(version)
+    )
+    return {"flat": [version], "parts": [0, version, version], "swapped": [0, version]}
 
 
 def versions_seen(rig, table):
@@ -42,16 +55,40 @@ def versions_seen(rig, table):
     return [days[day][0][0] for day in sorted(days)]
 
 
+def signalled_run(rig, name, point):
+    """Returns once the run has signalled itself or ended, with what it said of the signal."""
+    arguments = [name, str(point), "run", rig.manifest(missing="keep"), "--site", rig.site(), "--json"]
+    script = Path(__file__).parents[1] / "killed_run.py"
+    child = subprocess.Popen(
+        [sys.executable, script, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+    return child, next((line.strip() for line in child.stderr if line.startswith("SIGNALLED")), None)
+
+
+def rival_and_cleanup(rig, elsewhere):
+    deadline = time.monotonic() + 10 * LEASE_SECONDS
+    while any((outcomes := rig.run(missing="keep", site=elsewhere))[name].reason == "locked" for name in TABLES):
+        assert time.monotonic() < deadline
+        time.sleep(1)
+    assert not [outcome.error for outcome in outcomes.values() if outcome.unhappy]
+    clean_up(rig)
+
+
+def clean_up(rig):
+    cleanup(*api.load(rig.manifest(), rig.site()), [], dry_run=False).raise_for_failures()
+
+
 @pytest.mark.hives("2.3")
-@pytest.mark.timeout(60 + 40 * POINTS)
-def test_a_run_may_be_killed_anywhere(rig):
-    rig.site_changes = {"transfer": "sftp"}
+@pytest.mark.timeout(120 + 60 * POINTS)
+def test_a_run_may_be_killed_or_paused_anywhere(rig):
+    rig.site_changes = {"tuning": {"lease_seconds": LEASE_SECONDS}}
     expected = load(rig, 0)
     rig.publish()
+    elsewhere = {"state_dir": str(shutil.copytree(rig.root / ".bq2hive", rig.folder / "elsewhere"))}
     stop, trouble, readings = threading.Event(), [], Counter()
 
     def analyst():
-        while not stop.wait(0.5):
+        while not stop.wait(2):
             for table in TABLES:
                 try:
                     rig.sql(f"MSCK REPAIR TABLE {table}")
@@ -67,30 +104,37 @@ def test_a_run_may_be_killed_anywhere(rig):
 
     reader = threading.Thread(target=analyst)
     reader.start()
-    chance, kills, version = random.Random(7), Counter(), 0
-    points = []
+    chance, signals, version, points = random.Random(7), Counter(), 0, []
     try:
-        while kills.total() < POINTS:
-            points = points or chance.sample(range(1, CALLS_IN_A_RUN), CALLS_IN_A_RUN - 1)
-            version += 1
-            before, expected = expected, load(rig, version)
-            command = [
-                sys.executable,
-                Path(__file__).parents[1] / "killed_run.py",
-                str(points.pop()),
-                "run",
-                rig.manifest(),
-            ]
-            done = subprocess.run([*command, "--site", rig.site()], capture_output=True, text=True)
-            assert done.returncode in (0, -9), done.stdout
-            kills.update(line for line in done.stderr.splitlines() if line.startswith("KILLED"))
-            for table in set(TABLES) & set(rig.tables()):
-                pairs = zip(versions_seen(rig, table), before[table], expected[table], strict=True)
-                assert all(seen in (old, new) for seen, old, new in pairs)
-            assert not [outcome.error for outcome in rig.run().values() if outcome.unhappy]
-            assert ({table: versions_seen(rig, table) for table in TABLES}, rig.tables()) == (expected, list(TABLES))
+        for name, wanted in (("SIGKILL", POINTS), ("SIGSTOP", max(1, POINTS // 5))):
+            while sum(count for (kind, _), count in signals.items() if kind == name) < wanted:
+                points = points or chance.sample(range(1, CALLS_IN_A_RUN), CALLS_IN_A_RUN - 1)
+                before, expected = expected, load(rig, version := version + 1)
+                child, where = signalled_run(rig, name, points.pop())
+                try:
+                    if where:
+                        signals[name, where] += 1
+                    if name == "SIGKILL" or not where:
+                        assert child.wait() == (-9 if where else 0), child.stdout.read()
+                        for table in set(TABLES) & set(rig.tables()):
+                            pairs = zip(versions_seen(rig, table), before[table], expected[table], strict=True)
+                            assert all(seen in (old, new) for seen, old, new in pairs)
+                    else:
+                        time.sleep(LEASE_SECONDS + 1)
+                        expected = load(rig, version := version + 1)
+                    rival_and_cleanup(rig, elsewhere)
+                    if name == "SIGSTOP" and where:
+                        child.send_signal(signal.SIGCONT)
+                        ended = json.loads(child.communicate()[0])["tables"]
+                        readings.update(f"woke to {table['reason'] or table['status']}" for table in ended)
+                        clean_up(rig)
+                finally:
+                    child.kill()
+                    child.communicate()
+                assert {table: versions_seen(rig, table) for table in TABLES} == expected
+                assert [table for table in rig.tables() if not table.startswith("bq2hive_run_")] == list(TABLES)
     finally:
         stop.set()
         reader.join()
-    print("CRASHES", dict(kills), dict(readings))
+    print("CRASHES", dict(signals), dict(readings))
     assert trouble == [] and readings["whole"] > 0

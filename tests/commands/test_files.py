@@ -16,7 +16,6 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.core.model.names import Target
 from bq2hive.steps.extract.exports import Export
-from bq2hive.systems.connections import Connections
 
 from rig import by_day, ids
 
@@ -49,33 +48,22 @@ VALUES = {
 }
 
 
-def upload(rig, name, data):
-    store = Connections(load_yaml(rig.site(transfer="gsutil", staging="gs://staging"), Site)).store
-    file = store.create(f"exports/{rig.db}/{name}")
-    file.write(data)
-    file.finish()
-
-
 def avro(*numbers, codec="deflate"):
     data = io.BytesIO()
     fastavro.writer(data, AVRO, [{"id": n} | (VALUES if n == 1 else {"hits": []}) for n in numbers], codec=codec)
     return data.getvalue()
 
 
-def importing(rig, *options):
-    return rig.cli_json("import", f"gs://staging/exports/{rig.db}", "--target", f"{rig.db}.t", *options)[1]["t"]
-
-
 @pytest.mark.hives("3.1")
 def test_avro_imported_twice_gives_each_row_once(rig):
-    upload(rig, "20240101/part-0.avro", avro(1, 2))
-    upload(rig, "20240101/_SUCCESS", b"done")
-    upload(rig, "20240102/part-0", avro(3, codec="snappy"))
-    assert re.findall(r"`shard_date`='(.*?)'", "".join(importing(rig, "--dry-run")["ddl"])) == [
+    rig.upload("20240101/part-0.avro", avro(1, 2))
+    rig.upload("20240101/_SUCCESS", b"done")
+    rig.upload("20240102/part-0", avro(3, codec="snappy"))
+    assert re.findall(r"`shard_date`='(.*?)'", "".join(rig.imported("--dry-run")["ddl"])) == [
         "2024-01-01",
         "2024-01-02",
     ]
-    assert [importing(rig)["status"] for _ in range(2)] == ["published", "unchanged"]
+    assert [rig.imported()["status"] for _ in range(2)] == ["published", "unchanged"]
     assert rig.sql("SELECT num, big, `day`, ts, tod, dt, hits[0].pagepath, size(hits) FROM t WHERE id = 1") == [
         (
             VALUES["num"],
@@ -88,49 +76,49 @@ def test_avro_imported_twice_gives_each_row_once(rig):
             2,
         )
     ]
-    upload(rig, "20240103/part-0.avro", avro(4))
-    assert importing(rig)["rows_read"] == 1
-    upload(rig, "20240102/late.avro", avro(3, 5))
-    assert importing(rig)["rows_read"] == 2
+    rig.upload("20240103/part-0.avro", avro(4))
+    assert rig.imported()["rows_read"] == 1
+    rig.upload("20240102/late.avro", avro(3, 5))
+    assert rig.imported()["rows_read"] == 2
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (2, 1), (3, 2), (3, 2), (4, 3), (5, 2)]
-    upload(rig, "20240102/late.avro", avro(6))
-    assert importing(rig)["reason"] == "needs_force"
+    rig.upload("20240102/late.avro", avro(6))
+    assert rig.imported()["reason"] == "needs_force"
 
 
 def test_a_copy_of_an_imported_file_doubles_no_row_and_an_import_can_be_undone(rig):
     full, empty = avro(1), avro()
     for name, content in (("20240101/a.avro", full), ("20240101/empty.avro", empty)):
-        upload(rig, name, content)
-    assert importing(rig)["status"] == "published"
+        rig.upload(name, content)
+    assert rig.imported()["status"] == "published"
     for name, content in (("20240102/a.avro", full), ("20240101/empty2.avro", empty)):
-        upload(rig, name, content)
-    assert importing(rig)["status"] == "published"
-    upload(rig, "moved/20240101/a.avro", full)
-    assert "would be doubled" in importing(rig)["error"]
-    assert "Leave out --day-column" in importing(rig, "--day-column", "ts")["error"]
+        rig.upload(name, content)
+    assert rig.imported()["status"] == "published"
+    rig.upload("moved/20240101/a.avro", full)
+    assert "would be doubled" in rig.imported()["error"]
+    assert "Leave out --day-column" in rig.imported("--day-column", "ts")["error"]
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (1, 2)]
     assert rig.cli("rollback", rig.manifest("t"), "--table", "t").returncode == 0
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1)]
 
 
 def test_files_imported_by_the_first_release_are_still_known(rig, monkeypatch):
-    upload(rig, "20240101/a.avro", avro(1))
+    rig.upload("20240101/a.avro", avro(1))
     monkeypatch.setattr(Export, "fingerprint", lambda self, with_day: self.checksum)
     request = Import(f"gs://staging/exports/{rig.db}", Target(rig.db, "t"))
     assert import_files(request, load_yaml(rig.site(), Site), dry_run=False).ok
-    assert importing(rig)["status"] == "unchanged"
+    assert rig.imported()["status"] == "unchanged"
 
 
 def test_parquet_and_orc_by_a_column_and_a_damaged_file(rig):
     rows = pa.table({"Id": pa.array([1, 2], pa.int32()), "d": [date(2024, 1, 1), date(2024, 1, 2)]})
     for name, write in (("a.parquet", pq.write_table), ("b.orc", orc.write_table)):
         write(rows, data := io.BytesIO())
-        upload(rig, name, data.getvalue())
-        assert importing(rig, "--day-column", "d")["status"] == "published"
+        rig.upload(name, data.getvalue())
+        assert rig.imported("--day-column", "d")["status"] == "published"
     expected = [(1, "2024-01-01")] * 2 + [(2, "2024-01-02")] * 2
     assert rig.rows("t") == expected
-    upload(rig, "c.parquet", b"PAR1 and then nothing")
-    assert importing(rig, "--day-column", "d")["reason"] == "bad_file" and rig.rows("t") == expected
+    rig.upload("c.parquet", b"PAR1 and then nothing")
+    assert rig.imported("--day-column", "d")["reason"] == "bad_file" and rig.rows("t") == expected
 
 
 def put(rig, files, **options):

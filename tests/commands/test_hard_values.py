@@ -39,6 +39,7 @@ def migrate_hard_values(rig, fields, rows, **options):
 @ALL_HIVES
 @pytest.mark.parametrize("file_format", ["auto", "parquet", "orc"])
 def test_every_type_with_hard_values(rig, file_format):
+    rig.site_changes = {"transfer": "distcp"} if rig.hive != "spark" and file_format == "auto" else {}
     outcome, refused = migrate_hard_values(rig, *hard_values.table(), format=file_format, verify=True)
     print("MATRIX", rig.hive, file_format, outcome.encoding, sorted(refused))
     if rig.hive != "spark":

@@ -292,7 +292,7 @@ def test_one_distcp_serves_many_tables_and_starts_no_hive_job(rig):
         rig.load(f"t{number}", "id INT64, s STRING", ids(number, s=str(number)))
     log, hive_log = rig.folder / "calls", rig.root / "logs/hive.log"
     jobs = hive_log.read_text().count("Launching Job")
-    site = rig.replace_program("hadoop", f'echo "$1" >>{log}; exec $REAL "$@"')
+    site = rig.replace_program("hadoop", f'echo "$1" >>{log}; exec $REAL "$@"') | {"transfer": "distcp"}
     rig.publish("t*", {"source": "t1*", "format": "orc"}, site=site)
     assert log.read_text().split() == ["fs", "distcp", "fs"]
     assert 0 < jobs == hive_log.read_text().count("Launching Job")

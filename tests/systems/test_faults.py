@@ -96,6 +96,7 @@ def test_a_large_table_crosses_the_link_while_it_is_read(rig, slow_reads):
     rig.publish()
     rig.load("t", "id INT64, d DATE", [{"id": n, "d": f"2024-01-{n % 4 + 1:02}"} for n in range(4000)], **by_day("d"))
     site = {"tuning": {"large_table_bytes": 1000, "read_bytes": 100, "workers": 1}}
+    site["transfer"] = "sftp" if rig.hive == "spark" else "distcp"
     rig.faults({"call": "read_rows", "after": 2, "status": 403, "matching": rig.db, "times": 99})
     assert rig.run("t", site=site)["t"].reason == "permission_denied"
     assert rig.files("t") and rig.tables() == ["warm"]
@@ -189,7 +190,7 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
         return real_start(self, script, given)
 
     monkeypatch.setattr(Shell, "run", run_and_drop)
-    published.publish(site=published.replace_program("hadoop", script))
+    published.publish(site=published.replace_program("hadoop", script) | {"transfer": "distcp"})
     assert log.read_text().split() == ["start", "end", "start", "end"] and published.rows("t") == [(2,)]
 
 
@@ -197,7 +198,8 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
 def test_an_old_distcp_without_the_fast_options(published):
     script = 'case "$*" in *-direct*) echo "Unrecognized option: -direct" >&2; exit 255;; esac; exec $REAL "$@"'
     published.publish(
-        site=published.replace_program("hadoop", script) | {"distcp": {"queue": "etl"}, "bandwidth": "5MB"}
+        site=published.replace_program("hadoop", script)
+        | {"transfer": "distcp", "distcp": {"queue": "etl"}, "bandwidth": "5MB"}
     )
 
 

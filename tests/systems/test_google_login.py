@@ -105,7 +105,7 @@ def test_distcp_logs_in_with_secrets_from_a_credential_provider(rig, token_servi
     }
     commands = rig.folder / "commands"
     site = rig.replace_program("hadoop", f'echo "$@" >>{commands}; exec $REAL "$@"')
-    site["distcp"] = {"credential_provider": provider, "settings": settings}
+    site["transfer"], site["distcp"] = "distcp", {"credential_provider": provider, "settings": settings}
     rig.load("t", "id INT64", ids(1, 2))
     done = rig.cli("run", rig.manifest("t"), "--verbose", site=site)
     assert done.returncode == 0 and rig.rows("t") == [(1,), (2,)]

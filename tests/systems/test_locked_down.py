@@ -111,6 +111,7 @@ def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
             Rig(root / "sandbox", "3.1", "secure", root),
             {"principal": "etl", "keytab": str(root / "all.keytab")},
         )
+        rig.site_changes = {"transfer": "distcp"}
         rig.load("t", "id INT64, d DATE", ids(*range(3000), d="2024-01-01"), **by_day("d"))
         hive = {
             "host": None,

@@ -40,7 +40,9 @@ def inside(spark, **variables):
 
 
 def on_spark(rig, **more):
-    return merged({"engine": "spark", "spark": spark_settings(rig.root, fetch_connector=True)}, more)
+    return merged(
+        {"engine": "spark", "transfer": "distcp", "spark": spark_settings(rig.root, fetch_connector=True)}, more
+    )
 
 
 @pytest.mark.hives("3.1")

@@ -160,9 +160,10 @@ def fewer_rows_after_repartitioning(shortfall: int, missing: str) -> Refused:
     return Refused(cause, f"Move the table to a new `target`, or to let those rows go, {_FORCE}.", "needs_force")
 
 
-def history_at_stake(reload: ReplaceTable | None) -> Refused:
+def history_at_stake(reload: ReplaceTable | None, needs_drop: bool) -> Refused:
     doing = f"The table must be reloaded ({reason(reload.reason)}), which" if reload else "This load"
-    remedy = f"Undo the change, move the table to a new `target`, or {_FORCE}."
+    letting_go = f"set `missing: drop` and {_FORCE}" if needs_drop else _FORCE
+    remedy = f"Undo the change, move the table to a new `target`, or {letting_go}."
     return Refused(f"{doing} would lose the rows that only Hive still has.", remedy, "needs_force")
 
 

@@ -184,7 +184,8 @@ def _repartitioned_rows_stay(changes: Changes, reach: Reach, rows: HiveOnlyRows,
 
 def _history_stays(changes: Changes, reach: Reach, rows: HiveOnlyRows, consent: Consent) -> Refused | None:
     if rows.history and reach.discarded and not consent.force:
-        return explain.history_at_stake(find(changes, ReplaceTable))
+        needs_drop = bool(rows.vanished) and consent.missing != "drop" and rows.published.mode != AddFiles.name
+        return explain.history_at_stake(find(changes, ReplaceTable), needs_drop)
     return None
 
 
@@ -218,7 +219,7 @@ def _their_partitions_stay(changes: Changes, reach: Reach, rows: HiveOnlyRows, c
 
 def _their_columns_stay(changes: Changes, reach: Reach, rows: HiveOnlyRows, consent: Consent) -> Refused | None:
     edits, old, rebuild = rows.edits, rows.published.definition, find(changes, RebuildTable)
-    if consent.force or not (rebuild or find(changes, Write)):
+    if (consent.force and (rebuild or old.external)) or not (rebuild or find(changes, Write)):
         return None
     new = rebuild.definition if rebuild else old.with_columns(_added_columns(changes))
     taken = {column.name for column in (*new.columns, *new.keys)}
@@ -234,10 +235,10 @@ def _dropping_deletes_no_file(changes: Changes, reach: Reach, rows: HiveOnlyRows
 
 
 RULES = (
+    _history_stays,
     _vanished_units_stay,
     _retained_units_stay,
     _repartitioned_rows_stay,
-    _history_stays,
     _dropped_partitions_keep_their_files,
     _their_rows_stay,
     _their_partitions_stay,

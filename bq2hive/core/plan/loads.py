@@ -76,7 +76,7 @@ def next_load(
     with_column = keys_with_column(plan, written)
     picks_rows = isinstance(mode, Merge) and bool(mode.latest_by)
     # A difference that `verify` found stands until every row has been loaded again, or it finds none.
-    verdict = base.verdict if base and not plan.full else None
+    verdict = base.verdict if base and plan.changed != plan.units.keys() else None
     return Load(
         id=load_id,
         root=plan.facts.root,
@@ -159,6 +159,8 @@ def _watermark(plan: TablePlan, written: Written) -> tuple[str, int] | None:
     column = plan.layout.column(plan.mode.watermark, "watermark")
     before = plan.builds_on.watermark if plan.builds_on else None
     marks = [before[1]] if before and before[0] == column.name else []
-    if written.highest is not None:
+    # Rows that were left in the streaming buffer may be lower than any that were read.
+    left_behind = any(unit.rows != 0 for key, unit in plan.facts.units.items() if key not in plan.units)
+    if written.highest is not None and not left_behind:
         marks.append(watermarks.capped(column, written.highest, plan.facts.snapshot_ms or 0))
     return (column.name, max(marks)) if marks else None

@@ -33,9 +33,10 @@ def against_published(plan: TablePlan, old: Load) -> TablePlan:
     facts = plan.facts
     if cause := next(_reasons_to_reload(plan, old), None):
         return _reloaded(plan, old, cause, staying=frozenset())
-    if facts.force:
-        can_stay = plan.layout.aligned and not plan.mode.keeps_old_rows
-        return _reloaded(plan, old, Reason(Why.FORCED), plan.retained if can_stay else frozenset())
+    staying = plan.retained if plan.layout.aligned and not plan.mode.keeps_old_rows else frozenset()
+    # A managed table's partitions cannot pass to another table, so to keep some it is filled again in place.
+    if facts.force and (old.definition.external or not staying):
+        return _reloaded(plan, old, Reason(Why.FORCED), staying)
     changed, reasons = _units_to_read(plan, old)
     reloadable, unreadable = _dropped_in_hive(plan, old)
     leaving = frozenset() if plan.mode.keeps_old_rows else plan.dropped
@@ -104,6 +105,8 @@ def _why_everything(plan: TablePlan) -> Why:
 
 def _units_to_read(plan: TablePlan, old: Load) -> tuple[frozenset[str], list[Reason]]:
     mode, everything = plan.mode, frozenset(plan.units)
+    if plan.facts.force:
+        return everything, [Reason(Why.FORCED)]
     if renamed := _maybe_renamed(plan, old):
         return everything, [Reason(Why.RENAMED, renamed)]
     if mode.name != old.mode and (old.mode, mode.name) != (Overwrite.name, Append.name):
@@ -136,7 +139,11 @@ def _maybe_renamed(plan: TablePlan, old: Load) -> tuple[str, ...]:
 
     The same goes for one that was dropped and has come back, and for two that swapped names.
     """
-    if plan.request.sharded or isinstance(plan.mode, AddFiles):
+    if isinstance(plan.mode, AddFiles):
+        return ()
+    # A shard has its own schema and time. Only one that is read again and meets its old rows is of concern.
+    restated = (key in old.units and unit.fingerprint != old.units[key].fingerprint for key, unit in plan.units.items())
+    if plan.request.sharded and not (plan.mode.keeps_old_rows and any(restated)):
         return ()
     moved = old.hive_columns.keys() | hive_columns_of(plan.layout.columns).keys()
     now = [path for path in paths_of(plan.facts.tables[-1].fields) if path in moved]
@@ -156,7 +163,7 @@ def _reasons_to_reload(plan: TablePlan, old: Load) -> Iterator[Reason]:
         # An append compares rows, and in both cases the old ones would no longer equal their source.
         if renamed := _maybe_renamed(plan, old):
             yield Reason(Why.RENAMED, renamed)
-        if old.mode == Overwrite.name and REST in old.units and plan.mode.waits_for_the_day(plan.layout):
+        if old.mode != Append.name and REST in old.units and plan.mode.waits_for_the_day(plan.layout):
             yield Reason(Why.ROWS_WITHOUT_A_DAY)
     if plan.facts.must_reload:
         yield Reason(plan.facts.must_reload)

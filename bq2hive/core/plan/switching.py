@@ -62,15 +62,16 @@ class Publication:
         """With what people did to the table, which a swap carries over. With `force` only their comments stay."""
         if not force:
             return replace(self, edits=edits)
-        changes = self.changes
-        if (edits.added_columns or edits.altered_columns) and not find(changes, RebuildTable):
-            changes += (RebuildTable(self.ledger.current.definition),)
+        changes, definition = self.changes, self.ledger.current.definition
+        if (edits.added_columns or edits.altered_columns) and definition.external and not find(changes, RebuildTable):
+            changes += (RebuildTable(definition),)
         return replace(self, changes=changes, edits=HiveEdits(comments=edits.comments))
 
     def build(self, table: HiveTable) -> list[Operation]:
         """Makes the shadow table and checks it. Readers see nothing of this."""
         load, shadow, edits = self.ledger.current, self.target.working("new"), self.edits
-        if self.shadow_is_filled or (not load.definition.external and not self._swaps(table)):
+        if not load.definition.external:
+            assert self.shadow_is_filled == self._swaps(table), "Only Hive can fill a managed table"
             return []
         definition, locations, properties = load.definition, load.locations, {}
         if self._swaps(table):

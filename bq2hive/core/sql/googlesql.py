@@ -221,7 +221,7 @@ def _span(by: Partitioning, unit_id: str) -> tuple[Any, Any]:
     start = np.array(f"{padded[:4]}-{padded[4:6]}-{padded[6:8]}T{padded[8:]}", "M8[h]").astype(
         f"M8[{TIME_UNITS[by.unit]}]"
     )
-    return start.astype("M8[s]")[()], (start + 1).astype("M8[s]")[()]
+    return start.astype("M8[s]")[()], (start + np.timedelta64(1, TIME_UNITS[by.unit])).astype("M8[s]")[()]
 
 
 def _bound(table: SourceTable, value: int | np.datetime64) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import zoneinfo
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.model.names import Target, short_hash
@@ -55,10 +54,9 @@ class Profiles:
     def server(self) -> tuple[str, str | None, str]:
         """Hive's version, its zone, and a fingerprint of everything that affects reading."""
         hive = self._hive
-        with ThreadPoolExecutor(4) as pool:
-            asked = pool.map(hive.setting, ("system:user.timezone", *_READER_SETTINGS))
-            version = str(hive.query("SELECT version()")[0][0])
-            zone, *settings = asked
+        # One after the other, since opening a further session takes as many round trips as all of these.
+        zone, *settings = map(hive.setting, ("system:user.timezone", *_READER_SETTINGS))
+        version = str(hive.query("SELECT version()")[0][0])
         zone = self._site.hive.timezone or zone
         return version.split()[0], _known_zone(zone), short_hash(repr((_PROBE_VERSION, version, zone, settings)), 16)
 

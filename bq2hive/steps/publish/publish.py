@@ -100,7 +100,10 @@ class Publisher:
             else p
             for p in table.ledger.current.partitions
         )
-        return _with_current(table, replace(table.ledger.current, partitions=partitions))
+        load = table.ledger.current
+        if partitions != load.partitions:
+            load = replace(load, partitions=partitions, has_history=True)
+        return _with_current(table, load)
 
     def _require_no_loss(self, changes: Sequence[Change], table: HiveTable, rows: HiveOnlyRows) -> HiveEdits:
         edits = self.examiner.edits(self.target, table, changes, self.consent.force, thorough=True)
