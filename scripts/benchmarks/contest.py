@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,16 +74,6 @@ def _ours(
 def _rival(
     root: Path, systems: Connections, contender: str, workload: str, database: str, names: Sequence[str]
 ) -> tuple[Timed, float]:
-    done = timed(
-        root,
-        [
-            sys.executable,
-            Path(__file__).with_name("rivals.py"),
-            contender,
-            root / "site.yaml",
-            workload,
-            database,
-            *names,
-        ],
-    )
+    arguments = [Path(__file__).with_name("rivals.py"), contender, root / "site.yaml", workload, database, *names]
+    done = timed(root, arguments, in_spark=contender != "floor")
     return done, float(done.output.split()[-1]) - done.started

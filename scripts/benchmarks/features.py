@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
@@ -96,7 +95,7 @@ def jdbc(root: Path, systems: Connections) -> Results:
     systems.hive.execute(f"CREATE TABLE {entry['database']}.plain ({_TEN_STRINGS}) STORED AS TEXTFILE")
     for count in (500, 2000, 5000):
         started = time.time()
-        systems.hive.execute_job(f"INSERT INTO {entry['database']}.plain VALUES {','.join(tuples[:count])}")
+        systems.hive.execute(f"INSERT INTO {entry['database']}.plain VALUES {','.join(tuples[:count])}", job=True)
         seconds = time.time() - started
         yield {
             "stage": f"{count} rows",
@@ -119,12 +118,12 @@ def recover(root: Path, systems: Connections) -> Results:
     for number, (contender, arguments) in enumerate(ways.items()):
         table = f"{database}.t{number}"
         systems.hive.execute(f"CREATE EXTERNAL TABLE {table} (id int) PARTITIONED BY (n int) LOCATION '{folder}'")
-        yield _result("5000 partitions", timed(root, [sys.executable, "-m", "bq2hive", *arguments(table)]), contender)
+        yield _result("5000 partitions", timed(root, ["-m", "bq2hive", *arguments(table)]), contender)
         assert len(analyst.query(root, f"SHOW PARTITIONS {table}")) == 5000
 
 
 def wide(root: Path, systems: Connections) -> Results:
-    yield _result("--help", timed(root, [sys.executable, "-m", "bq2hive", "--help"]))
+    yield _result("--help", timed(root, ["-m", "bq2hive", "--help"]))
     yield _result("7825 columns", _run(root, "wide.columns", ", ".join(f"c{n} FLOAT64" for n in range(7825)), 1000)[0])
     yield _result(
         "2M rows of text forms", _run(root, "wide.text", "a BIGNUMERIC, b BIGNUMERIC, t TIME, j JSON", 2_000_000)[0]
@@ -147,9 +146,7 @@ def exports(root: Path, systems: Connections) -> Results:
             upload.write(content.getvalue())
             upload.finish()
         table = f"{fresh_database()}.t"
-        done = timed(
-            root, [sys.executable, "-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", "--target", table]
-        )
+        done = timed(root, ["-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", "--target", table])
         require_rows(root, table, 20 * len(rows))
         yield _result(f"2M rows from {file_format}", done)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from benchmarks.links import bytes_by_link
-from bq2hive.sandbox import analyst
+from bq2hive.sandbox import analyst, cluster_spark
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,12 @@ class Timed:
     usage: dict[str, float]
 
 
-def timed(root: Path, command: Sequence[object]) -> Timed:
+def timed(root: Path, arguments: Sequence[object], in_spark: bool = False) -> Timed:
+    """Runs Python with these arguments: this one, or that of a cluster's Spark."""
+    spark = cluster_spark.install(root) if in_spark else None
+    command = [spark.python if spark else sys.executable, *arguments]
+    env = os.environ | (spark.variables if spark else {})
+
     def stand_ins_cpu() -> float:
         pids = (int((root / "pids" / name).read_text().split()[0]) for name in ("bigquery", "gcs"))
         relays = time.process_time() - time.thread_time()
@@ -38,7 +44,7 @@ def timed(root: Path, command: Sequence[object]) -> Timed:
     bytes_by_link.clear()
     cpu_by_process, peak, before, started = {}, 0, stand_ins_cpu(), time.time()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        child = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors, cwd=root)
+        child = psutil.Popen(list(map(str, command)), stdout=output, stderr=errors, cwd=root, env=env)
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [child, *child.children(recursive=True)]
@@ -66,7 +72,7 @@ def bq2hive(
     (root / "bench_manifest.yaml").write_text(json.dumps({"tables": [entry]}))
     (root / "bench_site.yaml").write_text(json.dumps(YAML(typ="safe").load(root / "site.yaml") | site))
     arguments = [command, "bench_manifest.yaml", "--site", "bench_site.yaml", "--json", *options]
-    done = timed(root, [sys.executable, "-m", "bq2hive", *arguments])
+    done = timed(root, ["-m", "bq2hive", *arguments], in_spark=site.get("engine") == "spark")
     return done, json.loads(done.output)["tables"]
 
 

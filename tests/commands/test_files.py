@@ -11,12 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
-from bq2hive.commands.importing import Import, import_files
-from bq2hive.core.config.site import Site
-from bq2hive.core.config.userfiles import load_yaml
-from bq2hive.core.model.names import Target
-from bq2hive.steps.extract.exports import Export
-
 from rig import by_day, ids
 
 _LOGICAL = {
@@ -99,14 +93,6 @@ def test_a_copy_of_an_imported_file_doubles_no_row_and_an_import_can_be_undone(r
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1), (1, 2)]
     assert rig.cli("rollback", rig.manifest("t"), "--table", "t").returncode == 0
     assert rig.rows("t", "id, day(shard_date)") == [(1, 1)]
-
-
-def test_files_imported_by_the_first_release_are_still_known(rig, monkeypatch):
-    rig.upload("20240101/a.avro", avro(1))
-    monkeypatch.setattr(Export, "fingerprint", lambda self, with_day: self.checksum)
-    request = Import(f"gs://staging/exports/{rig.db}", Target(rig.db, "t"))
-    assert import_files(request, load_yaml(rig.site(), Site), dry_run=False).ok
-    assert rig.imported()["status"] == "unchanged"
 
 
 def test_parquet_and_orc_by_a_column_and_a_damaged_file(rig):

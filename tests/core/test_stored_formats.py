@@ -9,6 +9,7 @@ import pytest
 from bq2hive.core.errors import Refused, UsageError
 from bq2hive.core.model.names import Target
 from bq2hive.core.stored.ledger import Ledger
+from bq2hive.core.stored.migrations import ledger_from_version_1
 from bq2hive.core.values.partitions import folder_name
 from bq2hive.systems.state import State
 
@@ -51,3 +52,21 @@ def test_a_version_1_state_file(tmp_path):
 def test_folder_names():
     assert folder_name(["d", "_k"], ("2024-01-01", None)) == "d=2024-01-01/k=__HIVE_DEFAULT_PARTITION__"
     assert folder_name(["k"], ("a/b",)) == "k=a_b-c14cddc033f6"
+
+
+def migrated(mode, units, partitions):
+    load = {"mode": mode, "units": units, "partitions": partitions, "kept_keys": ["k"], "moved": {"k": ["k", "string"]}}
+    return ledger_from_version_1({"held": True, "current": load})
+
+
+def test_version_1_names_and_uncounted_units():
+    units = {"streaming": {"rows": 0}, "empty": {"rows": 0, "fingerprint": "f"}, "gone": {"rows": 2, "kept": True}}
+    ledger = migrated("overwrite", units, [{"rows": 5}])
+    assert ledger["paused"] and {"keys_with_column", "hive_columns"} <= ledger["current"].keys()
+    assert ledger["current"]["units"] == units | {"streaming": {"rows": None}, "gone": {"rows": 2, "retained": True}}
+
+
+def test_version_1_appends_get_back_the_units_that_they_forgot():
+    partitions = [{"rows": 3, "unit": "20240101"}, {"rows": 4, "unit": "20240102"}]
+    units = migrated("append", {"20240102": {"rows": 0, "fingerprint": "f"}}, partitions)["current"]["units"]
+    assert units == {"20240101": {"rows": 3, "retained": True}, "20240102": {"rows": 4, "fingerprint": "f"}}

@@ -32,7 +32,7 @@ class Export:
     checksum: str
 
     def fingerprint(self, with_day: bool) -> str:
-        """Equal for a copy under another name. It is stored in the ledger, where it may also be the checksum alone."""
+        """Equal for a copy under another name. It is stored in the ledger."""
         return f"{self.checksum} {self.bytes}" + (f" {self.day}" if with_day else "")
 
     @property
