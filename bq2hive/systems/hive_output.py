@@ -21,8 +21,7 @@ class Description:
     location: str
     input_format: str
     external: bool
-    comment: str | None
-    """Only Spark gives it here. Apache Hive has it among the properties."""
+    comment: str
 
 
 def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Description:
@@ -34,10 +33,12 @@ def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Descripti
         name = name.strip()
         if name.startswith("#"):
             section = {"# col_name": section, "# Partition Information": keys}.get(name)
+        elif section is None and not name and value.strip() == "comment":
+            details["Comment"] = _unescaped(comment.strip())  # Apache Hive has it among the parameters
         elif section is None:
             details.setdefault(name.removesuffix(":"), value)
         elif name and value.strip():
-            section.append(HiveColumn(name.lower(), value.strip(), unescaped(comment.strip()) if escaped else comment))
+            section.append(HiveColumn(name.lower(), value.strip(), _unescaped(comment.strip()) if escaped else comment))
     # Spark lists the keys among the columns too.
     key_names, location = {key.name for key in keys}, details.get("Location", "").strip()
     return Description(
@@ -46,7 +47,7 @@ def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Descripti
         location if "/" in location else "",
         details.get("InputFormat", "").strip(),
         "EXTERNAL" in details.get("Table Type", details.get("Type", "")),
-        None if escaped else details.get("Comment", ""),
+        details.get("Comment", ""),
     )
 
 
@@ -62,8 +63,9 @@ def locations_in_plan(rows: Iterable[Sequence[Any]]) -> list[str]:
     return found
 
 
-def unescaped(text: str) -> str:
+def _unescaped(text: str) -> str:
     def character(escape: re.Match[str]) -> str:
         return chr(int(escape[1][1:], 16)) if len(escape[1]) > 1 else _ESCAPES.get(escape[1], escape[1])
 
-    return re.sub(r"\\(u[0-9a-fA-F]{4}|[nrtbf\\])", character, text)
+    halves = re.sub(r"\\(u[0-9a-fA-F]{4}|[nrtbf\\\"'])", character, text)
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

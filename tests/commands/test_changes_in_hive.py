@@ -9,7 +9,7 @@ from bq2hive.steps.publish.apply import apply
 from rig import by_day, ids
 
 FIRST, SECOND, THEIRS = "2024-01-01", "2024-01-02", "2020-01-01"
-AWKWARD = "it's a\\b é 数量\nsecond line\ttab"
+AWKWARD = "it's a\\b é 数量😀\"\nsecond line\ttab"
 
 
 def load(rig, *second_day, columns="id INT64, d DATE", **resource):

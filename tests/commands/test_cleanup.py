@@ -32,7 +32,7 @@ def test_files_that_a_table_of_any_database_reads_stay(rig):
     rig.sql(
         f"CREATE DATABASE {other}",
         f"CREATE EXTERNAL TABLE {other}.flat (id bigint) STORED AS PARQUET LOCATION '{first[0]}'",
-        f"CREATE EXTERNAL TABLE {other}.parts (id bigint) PARTITIONED BY (k string) STORED AS PARQUET",
+        f"CREATE TABLE {other}.parts (id bigint) PARTITIONED BY (k string) STORED AS PARQUET",
         f"ALTER TABLE {other}.parts ADD PARTITION (k='a') LOCATION '{first[1]}'",
         f"ALTER TABLE {other}.parts ADD PARTITION (k='b') LOCATION '{second[0]}'",
         f"CREATE VIEW {other}.v AS SELECT 1 AS one",

@@ -102,7 +102,9 @@ class MemoryHive:
     def describe(self, target, partition=""):
         table = self.by_name[target.table]
         location = table.partitions[_values(re.match(_SPEC, partition)[1])] if partition else table.location
-        return Description(table.columns, table.keys, location, table.format, table.external, None)
+        return Description(
+            table.columns, table.keys, location, table.format, table.external, table.properties["comment"]
+        )
 
     def grants(self, target):
         return set()

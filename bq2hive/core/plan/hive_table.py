@@ -39,8 +39,13 @@ class HiveTable:
     @property
     def carried_properties(self) -> dict[str, str]:
         """The properties that others put on our table."""
-        theirs = self.properties.items() if self.ledger else ()
-        return {key: value for key, value in theirs if not key.lower().startswith(_NOT_CARRIED)}
+        if not self.ledger:
+            return {}
+        # Hive prints a line with a tab, in a comment or in a view's SQL, as if it were a property of its own.
+        text = f"{self.ledger.current.definition.comment}\n{self.ledger.current.view_sql}"
+        lines = {line.partition("\t")[0] for line in text.splitlines() if "\t" in line}
+        theirs = (key for key in self.properties if key not in lines and not key.lower().startswith(_NOT_CARRIED))
+        return {key: self.properties[key] for key in theirs}
 
 
 @dataclass(frozen=True)

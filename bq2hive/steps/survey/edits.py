@@ -21,7 +21,7 @@ from bq2hive.core.values.partitions import Values
 from bq2hive.steps.check import check
 from bq2hive.systems.cluster import path_of, plain_path
 from bq2hive.systems.hive import Hive
-from bq2hive.systems.hive_output import Description, unescaped
+from bq2hive.systems.hive_output import Description
 
 ListFiles = Callable[[Collection[str]], Mapping[str, int | None] | None]
 """Everything under these folders with its size, by path. None if the cluster's files cannot be listed."""
@@ -132,9 +132,8 @@ def _edits_to_the_definition(load: Load, found: Description, properties: Mapping
     comments = {
         was.name: now.comment for was, now in pairs if was.name == now.name and _edited(was.comment, now.comment)
     }
-    comment = properties.get("comment", "") if found.comment is None else found.comment
-    if _edited(ours.comment, comment):
-        comments[""] = comment
+    if _edited(ours.comment, found.comment):
+        comments[""] = found.comment
     purges = not found.external or properties.get("external.table.purge", "").lower() == "true"
     return HiveEdits(
         added_columns=found.columns[len(ours.columns) :],
@@ -151,9 +150,7 @@ def _same_column(ours: HiveColumn, found: HiveColumn) -> bool:
 
 
 def _edited(ours: str, shown: str) -> bool:
-    """A metastore may turn letters that it cannot hold into `?`, and Hive 2.3 shows only a comment's first line."""
-    first_line = re.split(r"[\n\r\t]", ours.strip())[0].strip()
-    pattern = "".join(re.escape(c) if c.isascii() else f"(?:{re.escape(c)}|[?]{{1,4}})" for c in first_line)
-    more = ".*" if first_line != ours.strip() else ""
-    # Hive 2.3 prints a backslash as it is, so reading its output as escaped may have changed one.
-    return not re.fullmatch(f"(?s){pattern}{more}", shown.strip()) and shown.strip() != unescaped(first_line)
+    """A metastore turns each letter that it cannot hold into `?`."""
+    if ours.strip() == shown.strip():
+        return False
+    return not re.fullmatch("".join(re.escape(c) if c.isascii() else f"[{c}?]" for c in ours.strip()), shown.strip())
