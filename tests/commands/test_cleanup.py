@@ -35,7 +35,7 @@ def test_files_that_a_table_of_any_database_reads_stay(rig):
         f"CREATE TABLE {other}.parts (id bigint) PARTITIONED BY (k string) STORED AS PARQUET",
         f"ALTER TABLE {other}.parts ADD PARTITION (k='a') LOCATION '{first[1]}'",
         f"ALTER TABLE {other}.parts ADD PARTITION (k='b') LOCATION '{second[0]}'",
-        f"CREATE VIEW {other}.v AS SELECT 1 AS one",
+        f"CREATE VIEW {other}.v AS SELECT id FROM {other}.flat",
     )
     assert [uri.rpartition("/loads/")[2] for uri in clean(rig).removed] == [second[1].rpartition("/loads/")[2]]
     assert (rig.rows(f"{other}.flat"), rig.rows(f"{other}.parts")) == ([(1,)], [(1, "a"), (2, "b")])
