@@ -217,11 +217,9 @@ def _outside_partitions(table: SourceTable) -> str:
 def _span(by: Partitioning, unit_id: str) -> tuple[Any, Any]:
     if by.unit == "range":
         return int(unit_id), min(int(unit_id) + by.interval, by.end)
-    padded = unit_id + "010100"[len(unit_id) - 4 :]
-    start = np.array(f"{padded[:4]}-{padded[4:6]}-{padded[6:8]}T{padded[8:]}", "M8[h]").astype(
-        f"M8[{TIME_UNITS[by.unit]}]"
-    )
-    return start.astype("M8[s]")[()], (start + np.timedelta64(1, TIME_UNITS[by.unit])).astype("M8[s]")[()]
+    padded, unit = unit_id + "010100"[len(unit_id) - 4 :], TIME_UNITS[by.unit]
+    start = np.array(f"{padded[:4]}-{padded[4:6]}-{padded[6:8]}T{padded[8:]}", "M8[h]").astype(f"M8[{unit}]")
+    return start.astype("M8[s]")[()], (start + np.array(1, f"m8[{unit}]")).astype("M8[s]")[()]
 
 
 def _bound(table: SourceTable, value: int | np.datetime64) -> str:
