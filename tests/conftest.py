@@ -1,4 +1,7 @@
-"""Starts each sandbox once, when a test first needs it. Servers run in Los Angeles and the tests in London."""
+"""Starts each sandbox once, when a test first needs it.
+
+Hive and the BigQuery project are in Los Angeles, and the tests and the stand-ins' processes in Kathmandu.
+"""
 
 import os
 import time
@@ -14,7 +17,12 @@ pytest.register_assert_rewrite("expected", "rig")
 import warm_shell  # noqa: E402
 from rig import Rig  # noqa: E402
 
-os.environ |= {"TZ": "Europe/London", "GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0", "NO_GCE_CHECK": "true"}
+os.environ |= {
+    "TZ": "Asia/Kathmandu",
+    "GRPC_VERBOSITY": "NONE",
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
+    "NO_GCE_CHECK": "true",
+}
 time.tzset()
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -72,6 +80,7 @@ def sandboxes(request, tmp_path_factory):
 def rig(request, sandboxes, tmp_path):
     hive = getattr(request, "param", "spark")
     made = Rig(sandboxes(hive), hive, f"t{uuid.uuid4().hex[:8]}", tmp_path)
+    made.google_rules()
     yield made
     made.clear_faults()
     made.drop_databases()

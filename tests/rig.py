@@ -137,11 +137,11 @@ class Rig:
         name = "input_file_name()" if self.hive == "spark" else "INPUT__FILE__NAME"
         return sorted({row[0] for row in self.sql(f"SELECT {name} FROM {table}")})
 
-    def staged(self):
+    def staged(self, folder=None):
         url = f"{self.settings['google']['storage_endpoint']}/storage/v1/b/staging/o"
         names = [item["name"] for item in self._google("GET", url).get("items", [])]
         names += map(str, (path for path in (self.root / ".bq2hive/staging").rglob("*") if path.is_file()))
-        return [name for name in names if f"/{self.db}/" in name]
+        return [name for name in names if f"/{folder or self.db}/" in name]
 
     def upload(self, name, data):
         store = Connections(load_yaml(self.site(transfer="gsutil", staging="gs://staging"), Site)).store
@@ -162,6 +162,10 @@ class Rig:
 
     def faults(self, *faults, service="bigquery"):
         self._google("PUT", f"{self.settings['google'][f'{service}_endpoint']}/sandbox/faults", json=faults)
+
+    def google_rules(self, **rules):
+        (self.root / "rules.new").write_text(json.dumps({"time_zone": "America/Los_Angeles"} | rules))
+        (self.root / "rules.new").rename(self.root / "google.json")
 
     def clear_faults(self):
         self.site_changes = {}

@@ -48,13 +48,24 @@ def load(
     folder: Folder,
     source: Annotated[Path, typer.Argument(help="Holds DATASET/TABLE.json, and TABLE.jsonl or TABLE.parquet.")],
     rows: Annotated[int, typer.Option(min=0, help="How many rows to make up for a table that has none.")] = 100,
+    project: Annotated[str, typer.Option(metavar="NAME", help="The project to load them into.")] = "sandbox",
 ) -> None:
     """Load tables into the BigQuery stand-in, replacing those of the same name."""
     with _extra():
         from bq2hive.sandbox import lifecycle, loading
     from bq2hive.core.sizes import counted
 
-    print(f"Loaded {counted(loading.load_folder(lifecycle.existing(folder), source, rows), 'table')}.")
+    print(f"Loaded {counted(loading.load_folder(lifecycle.existing(folder), source, rows, project), 'table')}.")
+
+
+@app.command()
+def drop(folder: Folder, table: Annotated[str, typer.Argument(metavar="[PROJECT.]DATASET.TABLE")]) -> None:
+    """Remove a table from the BigQuery stand-in, as if it had expired."""
+    with _extra():
+        from bq2hive.sandbox import lifecycle, loading
+
+    loading.drop_table(lifecycle.existing(folder), table)
+    print(f"Dropped {table}.")
 
 
 @app.command()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import sys
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from textwrap import indent
 from typing import Annotated
@@ -25,7 +27,9 @@ def init(site: given.SiteFile = DEFAULT_SITE) -> None:
 
 
 def doctor(
+    manifest: Annotated[Path | None, typer.Argument(metavar="[MANIFEST]", help="Try its tables too.")] = None,
     site: given.SiteFile = DEFAULT_SITE,
+    canary: Annotated[bool, typer.Option("--canary", help="Try what bq2hive assumes about Google.")] = False,
     database: Annotated[str, typer.Option(help="A Hive database for the test tables.")] = "default",
     engine: given.Engine = None,
     transfer: given.Transfer = None,
@@ -34,18 +38,27 @@ def doctor(
 ) -> None:
     """Try each link in order, copying one tiny file the whole way."""
     from bq2hive.cli import summary, watch
+    from bq2hive.commands.canary.canary import cost_notice, try_assumptions
     from bq2hive.commands.doctor import examine
+    from bq2hive.core.config.manifest_files import load_manifest
 
     watch.set_up_logging(verbose)
-    findings = []
-    for finding in examine(load_site(site, engine, transfer), given.parse_target(f"{database}.any").database):
+    settings, findings, parts = load_site(site, engine, transfer), [], []
+    if manifest or not canary:
+        scratch = given.parse_target(f"{database}.any").database
+        parts.append(examine(settings, scratch, load_manifest(manifest) if manifest else None))
+    if canary:
+        print(cost_notice(settings), file=sys.stderr if as_json else sys.stdout, flush=True)
+        parts.append(try_assumptions(settings))
+    for finding in chain(*parts):
         findings.append(finding)
         if not as_json:
             detail = indent(summary.printable(finding.detail, keep_lines=True), " " * 30).lstrip()
-            print(f"{finding.status.replace('failed', 'FAILED'):<8}{finding.link:<22}{detail}", flush=True)
+            status = finding.status.upper() if finding.status in ("failed", "broken") else finding.status
+            print(f"{f'{status:<7} {finding.link}':<30}{detail}", flush=True)
     if as_json:
         print(json.dumps({"tables": [], "links": [asdict(finding) for finding in findings]}, indent=1))
-    raise SystemExit(0 if all(finding.status == "ok" for finding in findings) else 1)
+    raise SystemExit(1 if any(finding.reason for finding in findings) else 0)
 
 
 def discover(

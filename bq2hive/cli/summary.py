@@ -16,6 +16,7 @@ from bq2hive.core.stored.outcome import Outcome, Result
 
 _LISTED_TABLES = 12
 _PARTITIONS_SHOWN = 5
+_STAGING_WORTH_A_WARNING = 100 << 30
 
 
 def printable(text: str, keep_lines: bool = False) -> str:
@@ -155,6 +156,8 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
         figures = (
             ("", "") if outcome.unhappy else ("" if count is None else f"{count:,}", size_text(size) if size else "")
         )
+        if planned and outcome.cost_unknown:
+            figures = (figures[0], "unknown")
         rows.append((outcome.source, outcome.target, *figures, status))
     yield from columns(rows, right=[2, 3])
 
@@ -168,7 +171,13 @@ def _totals(totals: dict[str, Any]) -> Iterator[str]:
     warning = " THIS MAY NOT FIT." if left is not None and left < totals["hdfs_bytes_needed"] else ""
     yield f"HDFS: at most {size_text(totals['hdfs_bytes_needed'])} with replication; {room}.{warning}"
     parts = "Read API ${read_api_usd:,.2f}, queries ${query_usd:,.2f}, egress ${egress_usd:,.2f}".format(**totals)
-    yield f"Google's bill: at most ${totals['google_usd']:,.2f} ({parts})."
+    unknown = totals["cost_unknown"]
+    if len(unknown) < totals["tables_to_move"]:
+        yield f"Google's bill: an estimate of ${totals['google_usd']:,.2f} ({parts})."
+    if unknown:
+        yield f"The size and cost of {a_few(unknown)} are unknown: BigQuery does not tell what their queries will scan."
+    if totals["bytes_staged"] >= _STAGING_WORTH_A_WARNING:
+        yield "If the staging bucket has soft delete, the staged files stay billed and restorable for seven days."
     if totals["egress_counted_twice"]:
         yield "Egress is counted twice: out to this machine, then from the bucket to the cluster. To pay it once,"
         yield "run bq2hive in the data's region and set `prices.reader_in_google: true`, or use `transfer: sftp`."

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from bq2hive.commands.doctor_google import GoogleLinks
 from bq2hive.commands.resources import CommandResources
+from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, explained
 from bq2hive.core.model.definition import Definition, HiveColumn
@@ -15,13 +17,17 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.plan.records import StagedFile
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.encodings import ENCODINGS
+from bq2hive.steps.deletion import NEVER_PUBLISHED
 from bq2hive.steps.extract.datafiles import DataFile
 from bq2hive.steps.probe.probe import FOLDER
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`status` is ok, failed, or skipped because a link that it needs has failed."""
+    """`status` is ok, failed, or skipped because a link that it needs has failed.
+
+    For an assumption of the canary it is held, broken or not tried. Only what needs attention has a `reason`.
+    """
 
     link: str
     status: str
@@ -29,33 +35,40 @@ class Finding:
     reason: str | None = None
 
 
-def examine(site: Site, database: str) -> Iterator[Finding]:
+def examine(site: Site, database: str, manifest: Manifest | None = None) -> Iterator[Finding]:
     hasty = site.model_copy(update={"tuning": site.tuning.model_copy(update={"attempts": 1})})
     with CommandResources(hasty, writes=True) as resources:
-        links, working = _Links(resources, database), set[str]()
-        for name, needs, attempt in links.in_order():
-            if missing := [need for need in needs if need not in working]:
-                yield Finding(name, "skipped", f"needs {missing[0]}")
-                continue
-            try:
-                finding = Finding(name, "ok", attempt())
-                working.add(name)
-            except Exception as error:
-                finding = Finding(name, "failed", str(explained(error)), explained(error).reason)
-            yield finding
-        if links.file:
-            resources.waves.discard(resources.id, [links.file])
+        links, working = _Links(resources, database, manifest), set[str]()
+        try:
+            for name, needs, attempt in links.in_order():
+                missing = [need for need in needs if need not in working]
+                finding = Finding(name, "skipped", f"needs {missing[0]}") if missing else _tried(name, attempt)
+                if finding.status == "ok":
+                    working.add(name)
+                yield finding
+        finally:
+            if links.file:
+                resources.waves.discard(resources.id, [links.file])
+
+
+def _tried(name: str, attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, "ok", attempt())
+    except Exception as error:
+        return Finding(name, "failed", str(explained(error)), explained(error).reason)
 
 
 class _Links:
-    def __init__(self, resources: CommandResources, database: str) -> None:
+    def __init__(self, resources: CommandResources, database: str, manifest: Manifest | None) -> None:
+        self._google = GoogleLinks(resources, manifest)
         self._resources, self._systems, self._site = resources, resources.systems, resources.site
         self._scratch, self._folder = Target(database, resources.lease.name), f"{FOLDER}/{resources.id}"
         self.file: StagedFile | None = None
 
     def in_order(self) -> Iterator[tuple[str, tuple[str, ...], Callable[[], str]]]:
-        yield "BigQuery", (), self.bigquery
-        yield "Read API", ("BigQuery",), self.read_api
+        yield "BigQuery", (), self._google.jobs
+        yield "Read API", ("BigQuery",), self._google.read_api
+        yield "tables", (), self._google.tables
         if self._site.engine == "spark":
             yield (
                 "Spark",
@@ -74,22 +87,20 @@ class _Links:
         needs = "Hive reads the file" if self._site.route == "files" else "Hive"
         yield "formats", (needs,), self.formats
 
-    def bigquery(self) -> str:
-        self._systems.bigquery.now_ms()
-        return f"ran a query in {self._systems.bigquery.project}"
-
-    def read_api(self) -> str:
-        with self._systems.bigquery.materialised("SELECT 1 AS one", None, "A test query") as table:
-            api = self._systems.read_api
-            session = api.open(table.name, ["one"], "", None, 1)
-            return f"read {sum(len(batch) for stream in session.streams for batch in api.batches(session, stream))} row"
-
     def staging(self) -> str:
-        rows, path = pa.table({"id": [42]}), f"{self._folder}/tiny.parquet"
+        store, wave = self._systems.store, self._resources.id
+        spare = self._tiny_file("spare")
+        store.sizes(f"{wave}/")
+        store.open(f"{wave}/{spare.path}").close()
+        self._resources.files.delete([f"{store.uri}/{wave}/{spare.path}"], NEVER_PUBLISHED, lambda: None)
+        self.file = self._tiny_file("tiny")
+        return f"wrote, listed, read and removed a file in {store.uri}"
+
+    def _tiny_file(self, name: str) -> StagedFile:
+        rows, path = pa.table({"id": [42]}), f"{self._folder}/{name}.parquet"
         file = DataFile(self._systems.store, self._resources.id, path, (), rows, ENCODINGS["parquet-int96"], "none")
         file.write(rows)
-        self.file = file.close()
-        return f"wrote a file to {self._systems.store.uri}"
+        return file.close()
 
     def master(self) -> str:
         return "logged in as " + self._systems.cluster.run("Logging in", "id -un").split()[-1]

@@ -59,7 +59,7 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
     ) as resources:
 
         def attempt() -> None:
-            bucket = Bucket(site, resources.systems.login, f"gs://{found[1]}")
+            bucket = Bucket(site, resources.systems.login, f"gs://{found[1]}", site.google.paying_project)
             plan, files = _plan(resources, request, bucket, found[2])
             admitted = Admission(resources).admit(plan)
             vars(outcome).update(vars(described(plan)), source=request.uri)

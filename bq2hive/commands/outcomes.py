@@ -35,6 +35,7 @@ def described(plan: TablePlan) -> Outcome:
     outcome, old = outcome_for(plan.request), plan.published
     outcome.action, outcome.why, outcome.notes = plan.action, explain.why(plan), explain.notes(plan)
     outcome.rows_read, outcome.bytes_to_read, outcome.query_bytes = plan.rows, plan.bytes, plan.query_bytes
+    outcome.cost_unknown = plan.cost_unknown
     outcome.where, outcome.description = plan.request.options.where or "", plan.table.description
     outcome.source_bytes = max(plan.table.bytes, sum(unit.bytes for unit in plan.units.values()))
     outcome.renames, outcome.kept_as_text = explain.renames(plan), explain.kept_as_text(plan)

@@ -88,7 +88,7 @@ class CommandResources:
 
     @once
     def extractor(self) -> Extractor:
-        return Extractor(self.systems.bigquery, self.engine, self.site.tuning.workers)
+        return Extractor(self.systems.bigquery, self.engine, self.site.tuning)
 
     @once
     def metastore_mark(self) -> str:
@@ -110,6 +110,11 @@ class CommandResources:
 
         lister = with_published_tables(list_tables, manifest, self.systems.hive) if also_published else list_tables
         return select(manifest, self.site.bigquery.project, lister, tables)
+
+    def snapshot_ms(self, manifest: Manifest) -> int:
+        """Google's time, by a job that runs where the data is."""
+        bigquery, project = self.systems.bigquery, self.site.bigquery.project
+        return bigquery.now_ms(bigquery.location(entry.name(project)[:2] for entry in manifest.tables))
 
     def take_lease(self, targets: Sequence[Target]) -> dict[Target, Refused]:
         """Creates the targets' databases first. Returns the targets that are leased elsewhere."""

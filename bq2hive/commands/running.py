@@ -12,7 +12,7 @@ from bq2hive.commands.outcomes import not_started, outcome_for
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.status import add_last_trouble
 from bq2hive.core.config.manifest import Manifest
-from bq2hive.core.errors import Bq2HiveError, Failed, Refused
+from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused
 from bq2hive.core.plan import explain
 from bq2hive.core.plan.choice import NeedsReload
 from bq2hive.core.plan.reasons import Why
@@ -71,13 +71,17 @@ def _plan_under_lease(
     """Every table's outcome so far, the work to do, and the plans by target."""
     with ThreadPoolExecutor(3) as pool:
         # The time is fixed before any modification time is read, so whatever changes after it stays dirty.
-        snapshot = pool.submit(lambda: resources.systems.bigquery.now_ms())
+        snapshot = pool.submit(resources.snapshot_ms, manifest)
         pool.submit(lambda: (resources.profiles.server, resources.metastore_mark))
         selection = resources.select(manifest, options.tables)
         try:
             elsewhere = resources.take_lease([request.target for request in selection.requests])
             requests = [request for request in selection.requests if request.target not in elsewhere]
             plans = resources.planner(snapshot.result(), options.force, leased=True).plan_all(requests)
+            if late := [number for number, plan in enumerate(plans) if isinstance(plan, NeedsNewPlan)]:
+                planner = resources.planner(resources.snapshot_ms(manifest), options.force, leased=True)
+                for number, plan in zip(late, planner.plan_all([requests[number] for number in late]), strict=True):
+                    plans[number] = plan
         except Failed as error:
             return [outcome_for(one).fail(error) for one in selection.requests] + not_started(selection), [], {}
     outcomes, work = admission.admit_all(requests, plans)
@@ -95,7 +99,8 @@ def _migrate(
 
     def replan() -> Admitted:
         nonlocal bytes_allowed
-        planner = resources.planner(resources.systems.bigquery.now_ms(), options.force, leased=True)
+        snapshot_ms = resources.systems.bigquery.now_ms(admitted.plan.table.location)
+        planner = resources.planner(snapshot_ms, options.force, leased=True)
         (plan,) = replace(planner, must_reload=must_reload).plan_all([request])
         if isinstance(plan, Bq2HiveError):
             raise plan
@@ -114,4 +119,4 @@ def _migrate(
             must_reload, bytes_allowed = error.why, 0  # what has been read so far stays on the bill
             attempt()
 
-    retried(resources.site.tuning, attempt)
+    retried(resources.site.tuning, attempt, replans=True)

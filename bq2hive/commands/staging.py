@@ -75,7 +75,8 @@ class Staging:
             try:
                 yield member
             except Exception as error:
-                if isinstance(error, Refused) or not self.large or getattr(error, "reason", "") == "checksum_mismatch":
+                damaged = getattr(error, "reason", "") in ("checksum_mismatch", "count_mismatch")
+                if isinstance(error, Refused) or not self.large or damaged:
                     self._abandon(member)
                 raise
         if not resources.site.keep_staging:
@@ -137,7 +138,7 @@ class Staging:
 
     def _takes_digests(self, choice: Choice, verify: bool) -> bool:
         """Where no fingerprint can tell later whether the source changed, its digest lets `verify` tell."""
-        return verify or choice.final.by_hive or not self._plan.table.stored
+        return verify or choice.final.by_hive or self._plan.table.only_by_query
 
     def _file_spec(self, member: WaveMember, encoding: Encoding) -> FileSpec:
         plan, tuning = self._plan, self._resources.site.tuning

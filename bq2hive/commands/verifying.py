@@ -35,7 +35,7 @@ def verify_tables(
     resources: CommandResources, manifest: Manifest, tables: Sequence[str], dry_run: bool
 ) -> list[Outcome]:
     selection = resources.select(manifest, tables)
-    planner = replace(resources.planner(resources.systems.bigquery.now_ms()), for_verify=True)
+    planner = replace(resources.planner(resources.snapshot_ms(manifest)), for_verify=True)
     outcomes, work = [], []
     for request, plan in zip(selection.requests, planner.plan_all(selection.requests), strict=True):
         if not isinstance(plan, TablePlan):

@@ -45,6 +45,16 @@ class Transient(Failed):
     """A failure that may pass by itself."""
 
 
+class Throttled(Transient):
+    """A quota that counts by the minute. `delay` is how many seconds the server asked for, if it said."""
+
+    delay: float | None = None
+
+
+class NeedsNewPlan(Transient):
+    """Repeating the call cannot help, but planning the table again can."""
+
+
 def explained(error: Exception) -> Bq2HiveError:
     if isinstance(error, Bq2HiveError):
         return error

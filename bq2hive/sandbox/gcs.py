@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 import sys
 import uuid
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from urllib.parse import quote
 
 import google_crc32c
 
+from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError, Faults, Request, Response, Route, page, serve
 
 BUCKET = "staging"
@@ -40,9 +40,9 @@ class _Object:
 
 
 class Storage:
-    def __init__(self, folder: Path, url: str) -> None:
-        folder.mkdir(exist_ok=True)
-        self._folder, self._url = folder, url
+    def __init__(self, root: Path, url: str) -> None:
+        self._root, self._folder, self._url = root, root / "gcs", url
+        self._folder.mkdir(exist_ok=True)
         self._objects: dict[str, _Object] = {}
         self._uploads: dict[str, _Object] = {}
 
@@ -62,7 +62,7 @@ class Storage:
         return {"kind": "storage#bucket", "name": bucket, "location": "US"}
 
     def list_objects(self, request: Request, bucket: str) -> dict[str, Any]:
-        self.get_bucket(request, bucket)
+        rules = self._admit(request, bucket, "list")
         prefix, delimiter = request.query.get("prefix", ""), request.query.get("delimiter")
         items, folders = [], set()
         for name, stored in sorted(self._objects.copy().items()):
@@ -71,11 +71,12 @@ class Storage:
             if delimiter and delimiter in (rest := name[len(prefix) :]):
                 folders.add(prefix + rest.split(delimiter)[0] + delimiter)
             else:
-                items.append(self._resource(stored))
+                hidden = stored.hashes() if rules.customer_managed_key else ()
+                items.append({key: value for key, value in self._resource(stored).items() if key not in hidden})
         return page(request, items, "items", 1000) | {"prefixes": sorted(folders)}
 
     def get_object(self, request: Request, bucket: str, name: str) -> Any:
-        stored = self._find(request, bucket, name)
+        stored = self._find(request, bucket, name, "get")
         if request.query.get("alt") != "media":
             return self._resource(stored)
         first, _, last = request.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
@@ -90,20 +91,18 @@ class Storage:
         return Response(data, 206, headers | {"Content-Range": f"bytes {start}-{end - 1}/{stored.size}"})
 
     def delete_object(self, request: Request, bucket: str, name: str) -> Response:
-        self._find(request, bucket, name)
+        self._find(request, bucket, name, "delete")
         self._objects.pop(name).path.unlink()
         return Response(status=204)
 
     def insert_object(self, request: Request, bucket: str) -> Any:
-        self.get_bucket(request, bucket)
+        self._admit(request, bucket, "create")
         upload = uuid.uuid4().hex
         if request.query["uploadType"] == "resumable":
             name = request.query.get("name") or request.json()["name"]
             self._uploads[upload] = _Object(name, self._folder / upload)
             return Response(headers={"Location": f"{self._url}/upload/resumable/{upload}"})
-        boundary = b"--" + str(request.headers.get_boundary()).encode()
-        metadata, content = (part.split(b"\r\n\r\n", 1)[1][:-2] for part in request.body.split(boundary)[1:3])
-        declared = json.loads(metadata)
+        declared, content = request.upload()
         stored = _Object(declared["name"], self._folder / upload)
         stored.append(content)
         if any(declared.get(name, digest) != digest for name, digest in stored.hashes().items()):
@@ -123,8 +122,16 @@ class Storage:
         self._objects[stored.name] = stored
         return self._resource(stored)
 
-    def _find(self, request: Request, bucket: str, name: str) -> _Object:
+    def _admit(self, request: Request, bucket: str, verb: str) -> Rules:
         self.get_bucket(request, bucket)
+        rules = Rules.of(self._root)
+        if rules.requester_pays and "userProject" not in request.query:
+            raise ApiError(400, "Bucket is a requester pays bucket but no user project provided.", "required")
+        rules.require_on_objects(verb)
+        return rules
+
+    def _find(self, request: Request, bucket: str, name: str, verb: str) -> _Object:
+        self._admit(request, bucket, verb)
         if name not in self._objects:
             raise ApiError(404, f"No such object: {bucket}/{name}")
         return self._objects[name]
@@ -146,4 +153,4 @@ class Storage:
 
 if __name__ == "__main__":
     root, port = Path(sys.argv[1]), int(sys.argv[2])
-    serve(root, port, Storage(root / "gcs", f"https://localhost:{port}").routes(), Faults())
+    serve(root, port, Storage(root, f"https://localhost:{port}").routes(), Faults())

@@ -22,8 +22,10 @@ from ruamel.yaml import YAML
 
 from bq2hive.core.errors import UsageError
 from bq2hive.sandbox import hadoop, hiveserver, processes, sshd, toolchain
+from bq2hive.sandbox.bigquery.store import Store
 from bq2hive.sandbox.gcs import BUCKET
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start, write_launcher
+from bq2hive.sandbox.rules import TEMP_DATASET
 
 PROJECT = "sandbox"
 _MARKER = "sandbox.json"
@@ -103,6 +105,7 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
 
 def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, object]) -> dict[str, Any]:
     rest_port, grpc_port, gcs_port, ssh_port = (free_port() for _ in range(4))
+    Store(root).add_dataset(PROJECT, TEMP_DATASET)
     sshd.write_keys(root / "ssh", ssh_port)
     servers = [_python(root, "bigquery", rest_port, grpc_port), _python(root, "sshd", ssh_port)]
     if hive == "spark":
@@ -124,7 +127,7 @@ def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, 
     # Hive 2.3 runs local jobs inside the server, where they share static state.
     one_at_a_time = {"parallel_jobs": 1} if hive == "2.3" else {}
     return {
-        "bigquery": {"project": PROJECT},
+        "bigquery": {"project": PROJECT, "temp_dataset": TEMP_DATASET},
         "google": {
             "access_token_file": "tls/token",
             "ca_file": "tls/ca.pem",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -11,7 +12,9 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
+from bq2hive.core.config.manifest import Entry
 from bq2hive.core.config.userfiles import read_text
 from bq2hive.core.errors import UsageError
 from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName
@@ -19,13 +22,16 @@ from bq2hive.sandbox.bigquery.store import Store
 from bq2hive.sandbox.bigquery.wire import arrow_schema, table_from_json
 from bq2hive.sandbox.lifecycle import PROJECT
 from bq2hive.sandbox.made_up import make_rows
+from bq2hive.sandbox.webserver import ApiError
 
 Rows: TypeAlias = pa.Table | Sequence[Mapping[str, Any]] | int
 """Arrow, rows as BigQuery loads them from JSON, or how many rows to make up."""
 _MAX_FILE_BYTES = 8 << 30
 
 
-def load_folder(root: Path, source: Path, made_up_rows: int) -> int:
+def load_folder(root: Path, source: Path, made_up_rows: int, project: str = PROJECT) -> int:
+    if not re.fullmatch(r"\w[\w-]*", project, re.ASCII):
+        raise UsageError(f"`{project}` is not a project's name.", "Use letters, digits and dashes.")
     definitions = sorted(source.glob("*/*.json"))
     if not definitions:
         raise UsageError(
@@ -42,7 +48,7 @@ def load_folder(root: Path, source: Path, made_up_rows: int) -> int:
                 rows = pq.read_table(as_parquet)
             # BigQuery allows no dash in a dataset's name.
             dataset = path.parent.name.replace("-", "_")
-            load_table(root, f"{dataset}.{path.stem}", json.loads(read_text(path, _MAX_FILE_BYTES)), rows)
+            load_table(root, f"{dataset}.{path.stem}", json.loads(read_text(path, _MAX_FILE_BYTES)), rows, project)
         except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, pa.ArrowException) as error:
             raise UsageError(
                 f"Cannot load {path.with_suffix('')}: {error!r}.", "Check its definition and its rows."
@@ -50,10 +56,12 @@ def load_folder(root: Path, source: Path, made_up_rows: int) -> int:
     return len(definitions)
 
 
-def load_table(root: Path, source: str, resource: Mapping[str, Any] | Sequence[Any], rows: Rows) -> None:
+def load_table(
+    root: Path, source: str, resource: Mapping[str, Any] | Sequence[Any], rows: Rows, project: str = PROJECT
+) -> None:
     """A view with no rows of its own runs its query. A table's `sandbox` holds the options of `make_rows`."""
     resource = dict(resource) if isinstance(resource, Mapping) else {"schema": {"fields": resource}}
-    name = TableName(PROJECT, *source.split(".", 1))
+    name = TableName(project, *source.split(".", 1))
     table = SourceTable.from_api(name, resource)
     fields = [*table.fields, *filter(None, [table.field(PARTITION_TIME)])]
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
@@ -66,6 +74,15 @@ def load_table(root: Path, source: str, resource: Mapping[str, Any] | Sequence[A
         arrived = {PARTITION_TIME: today.isoformat()} if len(fields) > len(table.fields) else {}
         stored = table_from_json(fields, [arrived | dict(row) for row in rows])
     Store(root).put(name, resource, stored)
+
+
+def drop_table(root: Path, source: str) -> None:
+    try:
+        Store(root).delete(Entry(source=source).name(PROJECT))
+    except ValidationError:
+        raise UsageError(f"`{source}` is not of the form [PROJECT.]DATASET.TABLE.") from None
+    except ApiError as error:
+        raise UsageError(f"{error}.", "Check the name and its letter case.") from None
 
 
 def _conformed(rows: pa.Table, fields: Sequence[Field], today: datetime) -> pa.Table:

@@ -22,10 +22,19 @@ _REASONS = {400: "invalid", 403: "accessDenied", 404: "notFound", 429: "rateLimi
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str, reason: str = "") -> None:
+    """`info` is the reason of an ErrorInfo, and `retry_delay` the seconds of a RetryInfo."""
+
+    def __init__(self, status: int, message: str, reason: str = "", info: str = "", retry_delay: float = 0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.info, self.retry_delay = status, info, retry_delay
         self.reason = reason or _REASONS.get(status, "error")
+
+    def detail(self) -> dict[str, str]:
+        return {"message": str(self), "reason": self.reason}
+
+    def body(self) -> dict[str, Any]:
+        info = [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.info}] if self.info else []
+        return {"error": {"code": self.status, "message": str(self), "errors": [self.detail()], "details": info}}
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,12 @@ class Request:
 
     def json(self) -> Any:
         return json.loads(self.body or "{}")
+
+    def upload(self) -> tuple[Any, bytes]:
+        """The description and the content of a multipart upload."""
+        boundary = b"--" + str(self.headers.get_boundary()).encode()
+        description, content = (part.split(b"\r\n\r\n", 1)[1][:-2] for part in self.body.split(boundary)[1:3])
+        return json.loads(description), content
 
 
 @dataclass(frozen=True)
@@ -52,7 +67,8 @@ class Faults:
     """Counts calls by name, and fails those that a test asked for.
 
     A fault is `{"call": NAME, "status": 503, "times": 1, "matching": TEXT, "after": 0, "message": TEXT}`.
-    `after` lets that many matching calls through first.
+    `after` lets that many matching calls through first. A fault may also have the `reason`, `info` and `retry_delay` of
+    an ApiError, and `stall`: seconds to wait before failing.
     """
 
     def __init__(self) -> None:
@@ -60,15 +76,26 @@ class Faults:
         self._waiting: list[dict[str, Any]] = []
         self._calls: Counter[str] = Counter()
 
-    def check(self, call: str, subject: str) -> None:
+    def count(self, name: str, amount: int = 1) -> None:
         with self._lock:
-            self._calls[call] += 1
+            self._calls[name] += amount
+
+    def check(self, call: str, subject: str) -> None:
+        self.count(call)
+        if fault := self._next_fault(call, subject):
+            time.sleep(fault.get("stall", 0))
+            more = {key: fault[key] for key in ("reason", "info", "retry_delay") if key in fault}
+            raise ApiError(fault["status"], fault["message"], **more)
+
+    def _next_fault(self, call: str, subject: str) -> dict[str, Any] | None:
+        with self._lock:
             for fault in self._waiting:
                 if fault["call"] == call and fault["matching"] in subject and fault["times"] > 0:
                     fault["after"] -= 1
                     if fault["after"] < 0:
                         fault["times"] -= 1
-                        raise ApiError(fault["status"], fault["message"])
+                        return fault
+        return None
 
     def routes(self) -> list[Route]:
         return [("PUT", "/sandbox/faults", self._set_faults), ("GET", "/sandbox/calls", self._get_calls)]
@@ -98,9 +125,7 @@ def serve(root: Path, port: int, routes: Sequence[Route], faults: Faults, token:
             try:
                 result = self.dispatch()
             except ApiError as error:
-                detail = {"message": str(error), "reason": error.reason}
-                body = {"error": {"code": error.status, "message": str(error), "errors": [detail]}}
-                result = Response(json.dumps(body).encode(), error.status)
+                result = Response(json.dumps(error.body()).encode(), error.status)
             response = result if isinstance(result, Response) else Response(json.dumps(result).encode())
             self.send_response(response.status)
             headers = {"Content-Type": "application/json", "Content-Length": str(len(response.body))}

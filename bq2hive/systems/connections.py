@@ -108,7 +108,7 @@ class Connections:
                 getattr(self, name).interrupt()
 
     def close(self) -> None:
-        for name in ("hive", "hive_for_lease", "hive_for_rows", "ssh"):
+        for name in ("bigquery", "hive", "hive_for_lease", "hive_for_rows", "ssh"):
             if name in vars(self):
                 getattr(self, name).close()
         if "spark" in vars(self):

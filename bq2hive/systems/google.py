@@ -1,29 +1,20 @@
-"""Credentials, HTTP sessions and error messages for all of Google's services."""
+"""Credentials and HTTP sessions for all of Google's services."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import google.auth
 import requests
-import urllib3
-from google.api_core import exceptions
-from google.auth import exceptions as auth_exceptions
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
 
 from bq2hive.core.config.site import Google
-from bq2hive.core.errors import Failed, Transient
+from bq2hive.core.errors import Failed
+from bq2hive.systems.google_errors import errors
 
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_PASSING_REASONS = {"rateLimitExceeded", "backendError", "internalError", "jobBackendError", "jobRateLimitExceeded"}
-_LOGIN = "Run `gcloud auth application-default login`, or set `google.credentials_file`."
-
-
-class SnapshotGone(Transient):
-    """The table cannot be read as of the run's snapshot time any more."""
+# BigQuery reads a table over Google Sheets with the caller's own token.
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/drive.readonly"]
 
 
 def credentials(settings: Google) -> Credentials:
@@ -78,39 +69,3 @@ def session(settings: Google, login: Credentials) -> AuthorizedSession:
     authorized = AuthorizedSession(login, auth_request=token_request(settings))
     authorized.mount("https://", _Adapter(settings))
     return authorized
-
-
-@contextmanager
-def errors(doing: str, permission: str = "") -> Iterator[None]:
-    try:
-        yield
-    except (exceptions.Unauthorized, auth_exceptions.DefaultCredentialsError, auth_exceptions.RefreshError) as error:
-        raise Failed(f"{doing}: Google did not accept the login ({_brief(error)}).", _LOGIN, "google_login") from error
-    except exceptions.GoogleAPICallError as error:
-        raise _from_api(doing, permission, error) from error
-    except requests.exceptions.SSLError as error:
-        remedy = "Behind a proxy that inspects TLS, name its CA in `google.ca_file`."
-        raise Failed(f"{doing}: {_brief(error)}", remedy, "google_unreachable") from error
-    except (requests.RequestException, urllib3.exceptions.HTTPError, auth_exceptions.TransportError) as error:
-        cause = f"{doing}: cannot reach Google ({type(error).__name__})."
-        raise Transient(cause, "Check the network and `google.proxy`.", "google_unreachable") from error
-
-
-def _from_api(doing: str, permission: str, error: exceptions.GoogleAPICallError) -> Failed:
-    details = [detail for detail in error.errors if isinstance(detail, dict)]
-    message = f"{doing}: {(details[0].get('message') if details else None) or _brief(error.message)}"
-    message = message.rstrip(".") + "."
-    passing = (exceptions.TooManyRequests, exceptions.ServerError, exceptions.Aborted, exceptions.Cancelled)
-    if isinstance(error, passing) or any(detail.get("reason") in _PASSING_REASONS for detail in details):
-        return Transient(message, "Run again later.", "google_unavailable")
-    if "snapshot time" in message.lower() or "time travel" in message.lower():
-        return SnapshotGone(message, "Run again.", "snapshot_expired")
-    if isinstance(error, exceptions.NotFound):
-        return Failed(message, "Check the project, the dataset and the table, and their letter case.", "not_found")
-    if isinstance(error, exceptions.Forbidden):
-        return Failed(message, f"The login needs {permission}." if permission else "", "permission_denied")
-    return Failed(message, reason="google_rejected")
-
-
-def _brief(error: object) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:400]

@@ -17,9 +17,10 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.schema import TableName
 from bq2hive.systems import google
+from bq2hive.systems.google_errors import errors
+from bq2hive.systems.google_permissions import Need
 from bq2hive.systems.retries import retried
 
-_PERMISSION = "roles/bigquery.readSessionUser and roles/bigquery.dataViewer"
 _WORKERS_PER_CHANNEL = 4
 
 
@@ -40,6 +41,7 @@ class ReadApi:
         from google.cloud.bigquery_storage_v1 import types
 
         self._site, self._types = site, types
+        self._project = site.bigquery.billing_project or site.bigquery.project
         count = -(-site.tuning.workers // _WORKERS_PER_CHANNEL)
         self._clients = itertools.cycle([_client(site, login) for _ in range(count)])
 
@@ -47,8 +49,7 @@ class ReadApi:
         self, table: TableName, columns: Sequence[str], condition: str, snapshot_ms: int | None, max_streams: int
     ) -> ReadSession:
         types = self._types
-        project = self._site.bigquery.billing_project or self._site.bigquery.project
-        request = types.CreateReadSessionRequest.pb()(parent=f"projects/{project}", max_stream_count=max_streams)
+        request = types.CreateReadSessionRequest.pb()(parent=f"projects/{self._project}", max_stream_count=max_streams)
         wanted = request.read_session
         wanted.table = "projects/{}/datasets/{}/tables/{}".format(*table)
         wanted.data_format = types.DataFormat.ARROW
@@ -62,7 +63,7 @@ class ReadApi:
             wanted.table_modifiers.snapshot_time.FromMilliseconds(snapshot_ms)
 
         def create() -> Any:
-            with google.errors(f"Opening {table} for reading", _PERMISSION):
+            with errors(f"Opening {table} for reading", Need("bigquery.tables.getData", table.project, self._project)):
                 wrapped = types.CreateReadSessionRequest.wrap(request)
                 return types.ReadSession.pb(next(self._clients).create_read_session(wrapped, retry=None, timeout=600))
 
@@ -70,15 +71,15 @@ class ReadApi:
         streams = tuple(stream.name for stream in session.streams)
         return ReadSession(table, streams, session.arrow_schema.serialized_schema.hex(), session.expire_time.seconds)
 
-    def batches(self, session: ReadSession, stream: str) -> Iterator[pa.RecordBatch]:
-        """Every row of the stream once: a broken stream resumes at the row where it broke."""
+    def batches(self, session: ReadSession, stream: str, offset: int = 0) -> Iterator[pa.RecordBatch]:
+        """Every row of the stream from `offset` on, once: a broken stream resumes at the row where it broke."""
         schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(session.schema_hex)))
-        offset, responses = 0, None
+        responses = None
 
         def receive() -> Any:
             nonlocal responses
             current, responses = responses, None
-            with google.errors(f"Reading {session.table}", _PERMISSION):
+            with errors(f"Reading {session.table}", Need("bigquery.readsessions.getData", self._project)):
                 try:
                     request = self._types.ReadRowsRequest(read_stream=stream, offset=offset)
                     current = current or next(self._clients).read_rows(request, retry=None)

@@ -8,21 +8,25 @@ import io
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import google_crc32c
 from google.api_core import exceptions
+from google.api_core.retry import Retry
 from google.auth.credentials import Credentials
 
-from bq2hive.core.config.site import Site
+from bq2hive.core.config.site import Site, Tuning
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.systems import google
+from bq2hive.systems.google_errors import errors
+from bq2hive.systems.google_permissions import Need
 
 # A file up to the first size goes in one request. A larger one goes in chunks, each of which costs a round trip.
 _ONE_REQUEST, _CHUNK = 8 << 20, 32 << 20
-_PERMISSION = "roles/storage.objectAdmin on the bucket"
+_REQUEST_SECONDS = 60
 
 
 class Upload(io.RawIOBase):
@@ -76,38 +80,66 @@ class Store(Protocol):
     def sizes(self, prefix: str) -> dict[str, int]: ...
 
 
-class Bucket:
-    def __init__(self, site: Site, login: Credentials, uri: str) -> None:
-        from google.cloud.storage import Client
-        from google.cloud.storage.retry import DEFAULT_RETRY
+class _Attempts:
+    """Has the client repeat a request as often as the site allows. Its own deadline is shorter than one time-out."""
 
-        self.uri = uri
+    def __init__(self, tuning: Tuning) -> None:
+        self._allowed, self.failed = tuning.attempts, 0
+        # Every name is new and written once, so any request may be repeated.
+        self.retry = Retry(self._may_pass, initial=max(2 * tuning.first_retry_seconds, 0.01), timeout=None)
+
+    def _may_pass(self, error: Exception) -> bool:
+        self.failed += 1
+        try:
+            with _as_api_errors("A request", None):
+                raise error
+        except Exception as explained:
+            return isinstance(explained, Transient) and self.failed < self._allowed
+
+
+@contextmanager
+def _as_api_errors(doing: str, need: Need | None) -> Iterator[None]:
+    from google.cloud.storage.exceptions import InvalidResponse
+
+    with errors(doing, need):
+        try:
+            yield
+        except InvalidResponse as error:
+            raise exceptions.from_http_response(error.response) from error
+
+
+class Bucket:
+    """`paying_project` is billed for reading a bucket whose requester pays."""
+
+    def __init__(self, site: Site, login: Credentials, uri: str, paying_project: str | None = None) -> None:
+        from google.cloud.storage import Client
+
+        self.uri, self._tuning, self._paying_project = uri, site.tuning, paying_project
         name, _, prefix = uri.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         options = {"api_endpoint": site.google.storage_endpoint} if site.google.storage_endpoint else None
         client = Client(site.bigquery.project, login, google.session(site.google, login), client_options=options)
-        self._bucket = client.bucket(name)
-        first = max(site.tuning.first_retry_seconds, 0.01)
-        # Every name is new and written once, so any request may be repeated.
-        self._retry = DEFAULT_RETRY.with_delay(first).with_timeout(first * 2**site.tuning.attempts)
+        self._bucket = client.bucket(name, paying_project)
 
     def create(self, path: str) -> Upload:
-        blob, resumable = self._bucket.blob(self._prefix + path), None
+        blob, resumable, attempts = self._bucket.blob(self._prefix + path), None, _Attempts(self._tuning)
+        options: dict[str, Any] = {"retry": attempts.retry, "checksum": None, "timeout": _REQUEST_SECONDS}
 
         def send(data: bytes) -> None:
             nonlocal resumable
-            with self._errors("Writing", path):
-                resumable = resumable or blob.open("wb", _CHUNK, ignore_flush=True, retry=self._retry, checksum=None)
+            attempts.failed = 0
+            with self._errors("Writing", path, "create"):
+                resumable = resumable or blob.open("wb", _CHUNK, ignore_flush=True, **options)
                 resumable.write(data)
 
         def finish(tail: bytes, crc32c: str) -> None:
-            with self._errors("Writing", path):
+            with self._errors("Writing", path, "create"):
                 if resumable:
                     resumable.write(tail)
                     resumable.close()
-                    blob.reload(retry=self._retry)
+                    blob.reload(retry=self._retry())
                 else:
-                    blob.upload_from_string(tail, "application/octet-stream", retry=self._retry, checksum=None)
+                    blob.upload_from_string(tail, "application/octet-stream", **options)
             if base64.b64decode(blob.crc32c or "").hex() != crc32c:
                 raise Transient(f"{self.uri}/{path} did not arrive whole.", reason="checksum_mismatch")
 
@@ -115,8 +147,8 @@ class Bucket:
 
     def open(self, path: str) -> IO[bytes]:
         file = tempfile.SpooledTemporaryFile(_CHUNK)  # noqa: SIM115
-        with self._errors("Reading", path):
-            self._bucket.blob(self._prefix + path).download_to_file(file, retry=self._retry)
+        with self._errors("Reading", path, "get"):
+            self._bucket.blob(self._prefix + path).download_to_file(file, retry=self._retry())
         file.seek(0)
         return file
 
@@ -124,37 +156,51 @@ class Bucket:
     def open_in_place(self, path: str) -> Iterator[IO[bytes]]:
         """Fetches only the parts that are read, such as a header or a footer."""
         with (
-            self._errors("Reading", path),
-            self._bucket.blob(self._prefix + path).open("rb", 1 << 17, retry=self._retry) as file,
+            self._errors("Reading", path, "get"),
+            self._bucket.blob(self._prefix + path).open("rb", 1 << 17, retry=self._retry()) as file,
         ):
             yield file
 
     def delete(self, path: str) -> None:
-        with self._errors("Removing", path), suppress(exceptions.NotFound):
-            self._bucket.delete_blob(self._prefix + path, retry=self._retry)
+        with self._errors("Removing", path, "delete"), suppress(exceptions.NotFound):
+            self._bucket.delete_blob(self._prefix + path, retry=self._retry())
 
     def sizes(self, prefix: str) -> dict[str, int]:
-        return {path: size for path, (size, _) in self.listing(prefix).items()}
+        return {path: blob.size for path, blob in self._blobs(prefix).items()}
 
     def listing(self, prefix: str) -> dict[str, tuple[int, str]]:
         """Each object's size and checksum."""
-        with self._errors("Listing", prefix):
-            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, retry=self._retry)
-            return {blob.name.removeprefix(self._prefix): (blob.size, blob.crc32c) for blob in blobs}
+
+        def fetch_checksum(path: str) -> None:
+            with self._errors("Looking up", path, "get"):
+                blobs[path].reload(retry=self._retry())
+
+        blobs = self._blobs(prefix)
+        # A listing leaves out the checksum of an object under a customer-managed key.
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(fetch_checksum, [path for path, blob in blobs.items() if blob.crc32c is None]))
+        return {path: (blob.size, blob.crc32c) for path, blob in blobs.items()}
+
+    def _blobs(self, prefix: str) -> dict[str, Any]:
+        with self._errors("Listing", prefix, "list"):
+            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, retry=self._retry())
+            return {blob.name.removeprefix(self._prefix): blob for blob in blobs}
+
+    def _retry(self) -> Retry:
+        return _Attempts(self._tuning).retry
 
     @contextmanager
-    def _errors(self, doing: str, path: str) -> Iterator[None]:
-        from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+    def _errors(self, doing: str, path: str, verb: str) -> Iterator[None]:
+        from google.cloud.storage.exceptions import DataCorruption
 
-        with google.errors(f"{doing} {self.uri}/{path}", _PERMISSION):
-            try:
+        need = Need(f"storage.objects.{verb}", f"gs://{self._bucket.name}", self._paying_project or "")
+        try:
+            with _as_api_errors(f"{doing} {self.uri}/{path}", need):
                 yield
-            except InvalidResponse as error:
-                raise exceptions.from_http_response(error.response) from error
-            except exceptions.RetryError as error:
-                raise Failed(f"{doing} {self.uri}: {error.cause}", "Run again later.", "google_unavailable") from error
-            except DataCorruption as error:
-                raise Transient(f"{self.uri}/{path} did not arrive whole.", reason="checksum_mismatch") from error
+        except Transient as error:  # the client has used up the attempts
+            raise Failed(error.cause, error.remedy, error.reason) from error
+        except DataCorruption as error:
+            raise Transient(f"{self.uri}/{path} did not arrive whole.", reason="checksum_mismatch") from error
 
 
 class LocalFolder:

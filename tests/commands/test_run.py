@@ -269,8 +269,8 @@ def test_every_table_is_read_as_of_one_time(rig):
         rig.load(name, columns, before, **resource)
     real_now = BigQuery.now_ms
 
-    def now_then_change(self):
-        now = real_now(self)
+    def now_then_change(self, location):
+        now = real_now(self, location)
         for name, resource in (("flat", {}), ("parts", by_day("d"))):
             rig.load(name, columns, ids(1, 2, 3, d="2024-01-01"), **resource)
         return now

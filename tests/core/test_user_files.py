@@ -146,21 +146,21 @@ def test_the_most_specific_entry_wins():
         {"source": "s.order*", "format": "orc"},
         {"source": "s.tmp_*", "skip": True},
     )
-    assert {job.label: job.options.format for job in chosen.jobs} == {"s.orders": "parquet", "s.order_lines": "orc"}
-    assert [(outcome.source, outcome.status) for outcome in chosen.settled] == [("s.tmp_1", "skipped")]
+    assert {one.label: one.options.format for one in chosen.requests} == {"s.orders": "parquet", "s.order_lines": "orc"}
+    assert [one.label for one in chosen.skipped] == ["s.tmp_1"]
 
 
 def test_entries_that_match_nothing_or_clash():
-    assert selected("s.orders", "s.nothing*").settled[0].reason == "not_found"
+    assert selected("s.orders", "s.nothing*").failed[0][1].reason == "not_found"
     with pytest.raises(UsageError, match="`skip` entry"):
         selected("s.*", {"source": "s.tpm_*", "skip": True})
     clash = selected("a.orders", {"source": "b.orders", "database": "a"}, "a.tmp_1", wanted=["b.orders"])
-    assert (clash.jobs, [outcome.reason for outcome in clash.settled]) == ([], ["target_clash"])
+    assert (clash.requests, [error.reason for _, error in clash.failed]) == ([], ["target_clash"])
 
 
 def test_table_narrows_by_source_or_target():
     entries = ("s.*", {"source": "s.orders", "target": "sales.all"})
-    assert [job.label for job in selected(*entries, wanted=["sales.*", "tmp_?"]).jobs] == ["s.orders", "s.tmp_1"]
+    assert [one.label for one in selected(*entries, wanted=["sales.*", "tmp_?"]).requests] == ["s.orders", "s.tmp_1"]
     with pytest.raises(UsageError, match=r"Did you mean `s\.orders`"):
         selected(*entries, wanted=["s.odrers"])
 

@@ -32,7 +32,7 @@ def published(rig):
 @pytest.mark.parametrize("status", [429, 503])
 def test_passing_errors_from_google_are_ridden_out(rig, status):
     rig.load("t", "id INT64, d DATE", ids(*range(5000), d="2024-01-01"), **by_day("d"))
-    calls = ("list_tables", "get_table", "query", "create_read_session", "read_rows")
+    calls = ("list_tables", "get_table", "query", "insert_job", "get_query_results", "create_read_session", "read_rows")
     rig.faults(
         *({"call": call, "status": status, "times": 2} for call in calls),
         {"call": "send_rows", "after": 1, "status": status},

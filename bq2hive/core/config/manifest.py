@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from datetime import date
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -91,8 +92,8 @@ class Options(Section):
     shards: Annotated[Literal["fold", "separate"], AnyCase] = "fold"
     shards_from: date | None = None
     shards_to: date | None = None
-    accept_policies: bool = False
-    """Copy a table although BigQuery guards it with row policies or policy tags."""
+    accept_policies: bool | list[str] = False
+    """The guarded columns to copy all the same, or true for every guarded column and for row policies."""
     take_over: bool = False
     """Replace a Hive table that bq2hive did not create. It is renamed, and keeps its files."""
     route: Annotated[Literal["files", "jdbc"], AnyCase] | None = None
@@ -123,6 +124,16 @@ class Options(Section):
         if min(depths) < 0 or depths[-1]:
             raise ValueError("should be one condition, with matching brackets and no semicolon")
         return where
+
+    @field_validator("accept_policies", mode="wrap")
+    @classmethod
+    def _names_unless_yes_or_no(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            if not isinstance(value, str):
+                raise ValueError("should be true, false or a list of columns") from None
+            return [name.strip() for name in re.split(r"[,;\n]", value.strip("[]")) if name.strip()]
 
     @field_validator("lookback", mode="before")
     @classmethod

@@ -69,6 +69,8 @@ class Google(Section):
     access_token_file: LocalFile | None = None
     impersonate: str | None = None
     """A service account to act as."""
+    paying_project: str | None = Field(None, pattern=r"^[\w.:-]+$")
+    """The project that pays when `import` reads a bucket whose requester pays."""
     proxy: str | None = Field(None, pattern=r"^http://[^@\s]+$")
     ca_file: LocalFile | None = None
     bigquery_endpoint: str | None = None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 _STANDARD_NAMES = {
     "INTEGER": "INT64",
@@ -60,12 +61,18 @@ class Field:
             description=resource.get("description") or "",
             precision=precision,
             scale=scale,
-            policy_tags=bool((resource.get("policyTags") or {}).get("names") or resource.get("dataPolicies")),
+            policy_tags=_is_guarded(resource),
         )
 
     @property
     def picoseconds(self) -> bool:
         return self.type == "TIMESTAMP" and self.precision > 6
+
+
+def _is_guarded(field: Mapping[str, Any]) -> bool:
+    """BigQuery has four ways to restrict or mask a column."""
+    lists = {"policyTags": "names", "dataPolicyList": "dataPolicies", "dataGovernanceTagsInfo": "dataGovernanceTags"}
+    return bool(field.get("dataPolicies")) or any((field.get(key) or {}).get(inner) for key, inner in lists.items())
 
 
 def walk(fields: Sequence[Field], parent: str = "") -> Iterator[tuple[str, Field]]:
@@ -92,6 +99,11 @@ class Partitioning:
 
 @dataclass(frozen=True)
 class SourceTable:
+    """`streaming` says that it has rows that its metadata does not count. `staleness` is how old an answer may be.
+
+    `row_policies` are looked for only where the user accepts them, and are unknown if the login may not list them.
+    """
+
     name: TableName
     fields: tuple[Field, ...]
     kind: str = "TABLE"
@@ -105,6 +117,9 @@ class SourceTable:
     streaming: bool = False
     view_sql: str = ""
     location: str | None = None
+    staleness: str = ""
+    biglake: bool = False
+    row_policies: Literal["none", "some", "unknown"] = "none"
 
     @classmethod
     def from_api(cls, name: TableName, resource: Mapping[str, Any] | Sequence[Any]) -> SourceTable:
@@ -131,12 +146,23 @@ class SourceTable:
             streaming="streamingBuffer" in table,
             view_sql=(table.get("view") or table.get("materializedView") or {}).get("query", ""),
             location=table.get("location"),
+            staleness=staleness if re.search("[1-9]", staleness := table.get("maxStaleness") or "") else "",
+            biglake="connectionId" in table.get("externalDataConfiguration", ()),
         )
 
     @property
     def stored(self) -> bool:
         """Whether BigQuery holds the rows itself, so that they can be read directly and at a past time."""
         return self.kind in ("TABLE", "SNAPSHOT")
+
+    @property
+    def only_by_query(self) -> bool:
+        """Whether its metadata says nothing certain about the rows that this login gets."""
+        return not self.stored or bool(self.staleness) or self.row_policies == "some"
+
+    @property
+    def can_have_row_policies(self) -> bool:
+        return self.stored or self.biglake
 
     def field(self, name: str) -> Field | None:
         if name.upper() in PSEUDO_COLUMNS and self.partitioning and self.partitioning.column == name.upper():

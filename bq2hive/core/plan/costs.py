@@ -1,4 +1,4 @@
-"""What a plan will cost: bytes, hours and Google's bill. All are upper bounds, from uncompressed sizes."""
+"""What a plan will cost: bytes, hours and Google's bill. All are estimates, from uncompressed sizes."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def totals(outcomes: Sequence[Outcome], site: Site, space_left: int | None) -> d
         "rows_to_read": sum(outcome.rows_read or 0 for outcome in moving),
         "bytes_to_read": size,
         "google_usd": sum(value for key, value in summed.items() if key.endswith("_usd")),
+        "cost_unknown": [outcome.source for outcome in moving if outcome.cost_unknown],
+        "bytes_staged": size if site.needs_bucket and site.route == "files" else 0,
         "egress_counted_twice": summed.get("egress_bytes", 0) > size,
         "hdfs_bytes_needed": size * site.prices.hdfs_replication,
         "hdfs_bytes_left": space_left,

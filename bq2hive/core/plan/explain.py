@@ -69,6 +69,9 @@ def why(plan: TablePlan) -> str:
 def notes(plan: TablePlan, published: Load | None = None) -> list[str]:
     """With the load that was `published`, what the plan could only foresee is told as it turned out."""
     lines = [*plan.request.notes, *map(_difference, plan.drift), *_about_lost_rows(plan), *_about_the_source(plan)]
+    load = published or plan.published
+    if load and not load.snapshot_ms and plan.table.stored and not (plan.table.staleness or load.mode == AddFiles.name):
+        lines.append("BigQuery allows this login no time travel on it, so it was not read as of the snapshot time.")
     if published:
         names = published.keys_with_column
         return lines + [f"{name} stays a column, and the partition key is {name}_key." for name in names]
@@ -120,10 +123,14 @@ def _about_the_source(plan: TablePlan) -> Iterator[str]:
         yield "A copy of the view's rows, labelled as one. Its SQL is saved in the table's properties."
     if not plan.table.stored:
         yield "It cannot be read as of the run's snapshot time, and is read again by every run."
+    if plan.table.staleness:
+        yield f"BigQuery may answer with rows as old as its max_staleness of {plan.table.staleness} (Y-M D H:M:S)."
+    if plan.table.row_policies == "some":
+        yield "It has row policies, so every run reads, by a query, the rows that this login sees."
     if plan.table.streaming and isinstance(plan.mode, Append) and plan.mode.waits_for_the_day(plan.layout):
         yield "Rows in its streaming buffer have no ingestion day yet. A later run appends them, once they have."
     elif plan.table.streaming:
-        yield "It has a streaming buffer, whose rows are read with a query."
+        yield "It has a streaming buffer, whose rows may need a query to read."
     if plan.facts.hive.foreign:
         yield f"The existing table is renamed to {plan.request.target.working('before')} and keeps its files."
 

@@ -77,6 +77,7 @@ def next_load(
     picks_rows = isinstance(mode, Merge) and bool(mode.latest_by)
     # A difference that `verify` found stands until every row has been loaded again, or it finds none.
     verdict = base.verdict if base and plan.changed != plan.units.keys() else None
+    as_of_the_snapshot = plan.table.stored and not (plan.table.staleness or written.unpinned)
     return Load(
         id=load_id,
         root=plan.facts.root,
@@ -95,7 +96,7 @@ def next_load(
         units=_units(plan, written, partitions),
         partitions=partitions,
         fingerprint=plan.facts.fingerprint,
-        snapshot_ms=plan.facts.snapshot_ms if plan.table.stored else None,
+        snapshot_ms=plan.facts.snapshot_ms if as_of_the_snapshot else None,
         watermark=_watermark(plan, written),
         lookback=mode.lookback or "",
         digest=total_digest(written.digests.values()) if written.digests and not base else None,

@@ -91,7 +91,7 @@ class TablePlan:
     """What a run will do to one table, and why.
 
     `table` has the merged schema. `units` are those that may be read, and `retained` ones have gone from BigQuery but
-    stay in Hive.
+    stay in Hive. With `cost_unknown`, BigQuery does not tell all that its queries will scan.
     """
 
     facts: TableFacts
@@ -104,6 +104,7 @@ class TablePlan:
     reasons: tuple[Reason, ...] = ()
     reads: tuple[Read, ...] = ()
     query_bytes: int = 0
+    cost_unknown: bool = False
 
     @property
     def request(self) -> TableRequest:
@@ -200,7 +201,7 @@ class Written:
     """What a writer did with its rows. `lossy_keys` could not tell all values of their column apart.
 
     `restarted` says that a read was begun again, so that files of its first attempt may be left in staging.
-    `unit_rows` counts the rows of each unit that had a read to itself.
+    `unit_rows` counts the rows of each unit that had a read to itself. `unpinned` rows are not as of the snapshot time.
     """
 
     rows: int = 0
@@ -213,6 +214,7 @@ class Written:
     readers: dict[str, str] = field(default_factory=dict)
     restarted: bool = False
     unit_rows: dict[str, int] = field(default_factory=dict)
+    unpinned: bool = False
 
     def add(self, other: Written) -> None:
         self.rows += other.rows
@@ -220,6 +222,7 @@ class Written:
         self.lossy_keys |= other.lossy_keys
         self.readers |= other.readers
         self.restarted |= other.restarted
+        self.unpinned |= other.unpinned
         for unit, rows in other.unit_rows.items():
             self.unit_rows[unit] = self.unit_rows.get(unit, 0) + rows
         for hazard, paths in other.findings.items():

@@ -98,7 +98,7 @@ def _foreseen(plan: TablePlan, units: Collection[str]) -> frozenset[Values]:
 
 
 def _why_everything(plan: TablePlan) -> Why:
-    if not plan.table.stored:
+    if plan.table.only_by_query:
         return Why.MAY_HAVE_CHANGED
     return Why.SOURCE_CHANGED_UNALIGNED if plan.table.partitioning else Why.SOURCE_CHANGED
 

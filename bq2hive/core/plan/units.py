@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from bq2hive.core.config.site import Tuning
@@ -33,7 +32,7 @@ class SourceUnit:
 
 @dataclass(frozen=True)
 class Read:
-    """One read session's worth of rows. `rows` is their count where the metadata settles it."""
+    """Rows that are read together. `rows` is their count where the metadata settles it."""
 
     table: SourceTable
     fields: tuple[Field, ...]
@@ -54,17 +53,15 @@ class Read:
         fingerprints = [unit.fingerprint for unit in self.units]
         return short_hash(repr((self.table.name, self.condition, fingerprints)), 24) if all(fingerprints) else None
 
-    def sliced(self, count: int) -> list[Read]:
-        conditions = googlesql.slices(self.table.fields, count)
-        return [
-            replace(self, condition=googlesql.all_of(self.condition, part), rows=None, bytes=self.bytes // count)
-            for part in conditions
-        ] or [self]
+    @property
+    def count_is_doubtful(self) -> bool:
+        """Whether the Read API may rightly send other rows than were counted. A query then settles it."""
+        return not self.by_query and (_buffered(self.units[0]) or self.table.row_policies == "unknown")
 
 
 def fingerprint(table: SourceTable, modified_ms: int, rows: int, snapshot_ms: int | None) -> str | None:
     """Modification times can miss a deletion, so the row count is part of it."""
-    settled = table.stored and (snapshot_ms is None or modified_ms <= snapshot_ms)
+    settled = not table.only_by_query and (snapshot_ms is None or modified_ms <= snapshot_ms)
     return short_hash(f"{table.created_ms}:{modified_ms}:{rows}", 12) if settled else None
 
 
@@ -118,16 +115,16 @@ def plan_reads(
         whole = whole or table.partitioning is None or table.partitioning.column == SHARD_DATE
         condition = googlesql.any_partition(table) if whole else googlesql.in_units(table, [u.id for u in group])
         counted = not where and all(unit.rows is not None for unit in group)
-        by_query = not table.stored or _buffered(group[0]) or any(googlesql.needs_cast(f) for _, f in walk(chosen))
+        # A query is sure to see the streaming buffer. It is billed, so a whole table is first tried without one.
+        buffered = _buffered(group[0]) and table.partitioning is not None and table.partitioning.column != SHARD_DATE
+        by_query = table.only_by_query or buffered or any(googlesql.needs_cast(f) for _, f in walk(chosen))
         size = sum(unit.bytes for unit in group)
         rows = sum(unit.rows or 0 for unit in group) if counted else None
-        read = Read(table, chosen, googlesql.all_of(condition, where), tuple(group), rows, size, by_query)
-        reads += read.sliced(math.ceil(size / tuning.slice_bytes)) if size > tuning.slice_bytes else [read]
+        reads.append(Read(table, chosen, googlesql.all_of(condition, where), tuple(group), rows, size, by_query))
     return reads
 
 
 def _buffered(unit: SourceUnit) -> bool:
-    """Only a query is sure to see the streaming buffer."""
     return unit.table.streaming and unit.fingerprint is None
 
 

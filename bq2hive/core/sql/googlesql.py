@@ -1,4 +1,7 @@
-"""Every filter and query that is sent to BigQuery."""
+"""Every filter and query that is sent to BigQuery.
+
+A project may have a default time zone, so every TIMESTAMP that is written or converted here names UTC.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,7 @@ from bq2hive.core.values.shaping import arrow_type
 REST = "rest"
 """The unit of BigQuery's __NULL__ and __UNPARTITIONED__ rows."""
 PARTITION_TIME_ALIAS = "bq2hive_partition_time"
+NOW = "SELECT UNIX_MILLIS(CURRENT_TIMESTAMP()) AS now"
 _PARTITIONED_YEARS = (np.datetime64("1960", "s"), np.datetime64("2160", "s"))
 _ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
 
@@ -76,13 +80,15 @@ def in_units(table: SourceTable, unit_ids: Collection[str]) -> str:
 
 def slices(fields: Sequence[Field], count: int) -> list[str]:
     """Conditions that share out the rows by a hash of some columns. None if no column can be hashed."""
-    usable = [f for f in fields if not f.repeated and f.type in ("INT64", "STRING", "TIMESTAMP", "DATETIME", "DATE")]
-    text = ", ".join(f"IFNULL(CAST({quote(field.name)} AS STRING), '')" for field in usable[:4])
+    types = ("INT64", "STRING", "TIMESTAMP", "DATETIME", "DATE")
+    usable = [field for field in fields if field.type in types and not (field.repeated or field.picoseconds)]
+    values = (f"UNIX_MICROS({quote(f.name)})" if f.type == "TIMESTAMP" else quote(f.name) for f in usable[:4])
+    text = ", ".join(f"IFNULL(CAST({value} AS STRING), '')" for value in values)
     return [f"ABS(MOD(FARM_FINGERPRINT(CONCAT({text})), {count})) = {part}" for part in range(count) if usable]
 
 
 def since(field: Field, value: str) -> str:
-    typed = value if field.type == "INT64" else f"CAST({literal(value)} AS {field.type})"
+    typed = value if field.type == "INT64" else _time_literal(field.type, value)
     return f"{quote(field.name)} >= {typed} OR {quote(field.name)} IS NULL"
 
 
@@ -111,7 +117,9 @@ def count_by_unit(table: SourceTable, snapshot_ms: int | None) -> str:
     if by.unit == "range":
         unit = f"CAST({column} - MOD({column} - ({by.start}), {by.interval}) AS STRING)"
     else:
-        unit = f"FORMAT_TIMESTAMP('{_ID_FORMATS[by.unit]}', CAST({column} AS TIMESTAMP))"
+        field = table.field(by.column)
+        assert field
+        unit = f"FORMAT_DATETIME('{_ID_FORMATS[by.unit]}', {_wall_clock(field, column)})"
     source = _source(table, any_partition(table), snapshot_ms)
     return (
         f"SELECT IF({_outside_partitions(table)}, '{REST}', {unit}) AS unit, COUNT(*) AS row_count {source} GROUP BY 1"
@@ -160,10 +168,9 @@ def search_hazards(
         for child in column.fields if field.type == "STRUCT" else ():
             visit(child, field.fields, f"{value}.", f"{path}.", inner_place(place, False), unnests)
         for hazard in sorted(hazards):
-            if hazard.place == in_table(place, has_nested) and (
-                test := _holds(hazard.kind, column.family, value, zone)
-            ):
-                example = f"IF({test}, CAST({value} AS STRING), NULL)"
+            test = _holds(hazard.kind, column.family, _wall_clock(field, value), zone)
+            if test and hazard.place == in_table(place, has_nested):
+                example = f"IF({test}, {_as_text(field, value)}, NULL)"
                 for unnest in reversed(unnests):
                     example = f"(SELECT MIN({example}) FROM {unnest})"
                 items.append(f"MIN({example}) AS found_{len(items)}")
@@ -174,8 +181,19 @@ def search_hazards(
     return f"SELECT {', '.join(items)} {_source(table, condition, snapshot_ms)}", searched
 
 
-def _holds(kind: str, family: str, value: str, zone: str | None) -> str | None:
-    wall_clock = f"CAST({value} AS DATETIME)"
+def _wall_clock(field: Field, value: str) -> str:
+    return f"DATETIME({value}, 'UTC')" if field.type == "TIMESTAMP" else f"CAST({value} AS DATETIME)"
+
+
+def _as_text(field: Field, value: str) -> str:
+    return f"STRING({value}, 'UTC')" if field.type == "TIMESTAMP" else f"CAST({value} AS STRING)"
+
+
+def _time_literal(kind: str, text: str) -> str:
+    return f"{kind} {literal(f'{text}+00' if kind == 'TIMESTAMP' else text)}"
+
+
+def _holds(kind: str, family: str, wall_clock: str, zone: str | None) -> str | None:
     if kind == CLOCK_GAP and family == "timestamp" and zone:
         near = f"IF(EXTRACT(YEAR FROM {wall_clock}) BETWEEN 1900 AND 9998, {wall_clock}, NULL)"
         return f"DATETIME(TIMESTAMP({near}, {literal(zone)}), {literal(zone)}) != {wall_clock}"
@@ -196,7 +214,7 @@ def _with_casts(field: Field, value: str, depth: int) -> str:
         parts = (f"{_with_casts(f, f'{element}.{quote(f.name)}', depth + 1)} AS {quote(f.name)}" for f in field.fields)
         cast = f"IF({element} IS NULL, NULL, STRUCT({', '.join(parts)}))"
     else:
-        cast = f"CAST({element} AS STRING)"
+        cast = _as_text(field, element)
     if not field.repeated:
         return cast
     return f"ARRAY(SELECT {cast} FROM UNNEST({value}) AS {element} WITH OFFSET AS place_{depth} ORDER BY place_{depth})"
@@ -204,7 +222,9 @@ def _with_casts(field: Field, value: str, depth: int) -> str:
 
 def _source(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
     pinned = f" FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS({snapshot_ms})" if snapshot_ms and table.kind == "TABLE" else ""
-    return f"FROM {table_name(table.name)}{pinned}" + (f" WHERE {condition}\n" if condition else "")
+    # A table's name stands for its whole row, and hides a column of that name.
+    alias = " AS bq2hive_source" if table.field(table.name.table) else ""
+    return f"FROM {table_name(table.name)}{alias}{pinned}" + (f" WHERE {condition}\n" if condition else "")
 
 
 def _outside_partitions(table: SourceTable) -> str:
@@ -227,4 +247,4 @@ def _bound(table: SourceTable, value: int | np.datetime64) -> str:
     field = table.field(table.partitioning.column)
     if isinstance(value, int) or field is None:
         return str(value)
-    return f"{field.type} '{str(value)[:10] if field.type == 'DATE' else str(value).replace('T', ' ')}'"
+    return _time_literal(field.type, str(value)[:10] if field.type == "DATE" else str(value).replace("T", " "))

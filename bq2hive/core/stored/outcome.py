@@ -36,6 +36,7 @@ class Outcome:
     source_bytes: int = 0
     bytes_to_read: int = 0
     query_bytes: int = 0
+    cost_unknown: bool = False
     cost: dict[str, float] = field(default_factory=dict)
     load: str | None = None
     snapshot: str | None = None

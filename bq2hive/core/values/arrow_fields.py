@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 import pyarrow as pa
 
 from bq2hive.core.model.schema import Field
@@ -31,3 +33,12 @@ def field_from_arrow(column: pa.Field) -> Field:
         if is_of_type(kind):
             return Field(column.name, name, repeated)
     raise ValueError(f"its column {column.name} is {column.type}, which BigQuery does not have")
+
+
+def arrow_paths(fields: Iterable[pa.Field], parent: str = "") -> Iterator[str]:
+    """As `schema.paths_of` spells them."""
+    for field in fields:
+        yield (path := parent + field.name.lower())
+        kind = field.type.value_type if pa.types.is_list(field.type) else field.type
+        if pa.types.is_struct(kind):
+            yield from arrow_paths(kind, f"{path}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 import uuid
 from collections import OrderedDict
@@ -18,11 +19,15 @@ from typing import Any
 import grpc
 import pyarrow as pa
 from google.cloud.bigquery_storage_v1 import types
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
 
 from bq2hive.core.model.schema import TableName, walk
-from bq2hive.sandbox.bigquery.sql import restrict
+from bq2hive.sandbox.bigquery.access import masked, open_table
+from bq2hive.sandbox.bigquery.sql import restrict, visible
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.processes import LOOPBACK
+from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError, Faults
 
 _CODES = {
@@ -38,7 +43,7 @@ _CODES = {
 _CODECS = {0: None, 1: "lz4", 2: "zstd"}
 _STREAM_BYTES = 64 << 20
 _RESPONSE_BYTES = 2 << 20
-_SESSION_SECONDS = 6 * 3600
+_SESSION_SECONDS, _QUOTA_DELAY_SECONDS = 6 * 3600, 0.2
 _REMEMBERED_STREAMS = _REMEMBERED_BATCHES = 5000
 
 
@@ -61,8 +66,9 @@ class _Stream:
 
 
 class ReadApi:
-    def __init__(self, store: Store, faults: Faults, token: str) -> None:
-        self._store, self._faults, self._token = store, faults, token
+    def __init__(self, root: Path, faults: Faults, token: str) -> None:
+        self._root, self._store, self._faults, self._token = root, Store(root), faults, token
+        self._open: set[object] = set()
         self._streams: OrderedDict[str, _Stream] = OrderedDict()
 
     def create_read_session(self, request: Any, context: grpc.ServicerContext) -> Any:
@@ -70,12 +76,14 @@ class ReadApi:
             session = request.read_session
             name = TableName(*session.table.split("/")[1::2])
             self._faults.check("create_read_session", str(name))
+            rules = Rules.of(self._root)
+            rules.require_reading("bigquery.readsessions.create", request.parent)
             if session.data_format != types.DataFormat.ARROW:
                 raise ApiError(400, "The stand-in serves Arrow only.")
             modifiers = session.table_modifiers
             pinned = modifiers.snapshot_time.ToMilliseconds() if modifiers.HasField("snapshot_time") else None
-            version, options = self._store.get(name, pinned), session.read_options
-            rows = _select(version, options)
+            version, options = open_table(self._store, rules, name, pinned), session.read_options
+            rows = _as_broken(_select(version, options, rules), rules)
             codec = _CODECS[options.arrow_serialization_options.buffer_compression]
             session.name = f"{request.parent}/locations/us/sessions/{uuid.uuid4().hex}"
             session.arrow_schema.serialized_schema = rows.schema.serialize().to_pybytes()
@@ -83,7 +91,8 @@ class ReadApi:
             session.expire_time.FromSeconds(int(time.time()) + _SESSION_SECONDS)
             # Even a small stream takes several responses, so that it can break halfway.
             step = max(100, math.ceil(len(rows) / max(4, rows.nbytes / _RESPONSE_BYTES)))
-            read = _Rows(name, repr((version.path, rows.column_names, options.row_restriction)), codec, rows, step)
+            identity = repr((version.path, rows.column_names, options.row_restriction, rules))
+            read = _Rows(name, identity, codec, rows, step)
             for number, span in enumerate(_split(read, request.max_stream_count or 1000)):
                 stream = session.streams.add(name=f"{session.name}/streams/{number}")
                 self._streams[stream.name] = _Stream(read, *span)
@@ -97,11 +106,25 @@ class ReadApi:
             if stream is None:
                 raise ApiError(412, "The read session has expired.")
             self._faults.check("read_rows", str(stream.of.table))
+            rules = Rules.of(self._root)
+            rules.require_reading("bigquery.readsessions.getData", request.read_stream.partition("/locations")[0])
             if request.offset > stream.end - stream.start:
                 raise ApiError(412, f"The offset {request.offset} is past the end of the stream.")
-            for start in range(stream.start + request.offset, stream.end, stream.of.per_response):
-                self._faults.check("send_rows", str(stream.of.table))
-                yield from _responses(stream.of, start, min(stream.of.per_response, stream.end - start))
+            offset = 0 if "stream_offset" in rules.broken else request.offset
+            with self._within_quota(rules):
+                for start in range(stream.start + offset, stream.end, stream.of.per_response):
+                    self._faults.check("send_rows", str(stream.of.table))
+                    yield from _responses(stream.of, start, min(stream.of.per_response, stream.end - start))
+
+    @contextmanager
+    def _within_quota(self, rules: Rules) -> Iterator[None]:
+        self._open.add(this := object())
+        try:
+            if len(self._open) > rules.open_streams:
+                raise ApiError(429, "The project has too many open streams.", retry_delay=_QUOTA_DELAY_SECONDS)
+            yield
+        finally:
+            self._open.discard(this)
 
     @contextmanager
     def _call(self, context: grpc.ServicerContext) -> Iterator[None]:
@@ -110,15 +133,27 @@ class ReadApi:
                 raise ApiError(401, "Request had invalid authentication credentials.")
             yield
         except ApiError as error:
-            context.abort(_CODES[error.status], str(error))
+            status = status_pb2.Status(code=_CODES[error.status].value[0], message=str(error))
+            if error.info:
+                status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.info))
+            if error.retry_delay:
+                asked = error_details_pb2.RetryInfo()
+                asked.retry_delay.FromMilliseconds(int(error.retry_delay * 1000))
+                status.details.add().Pack(asked)
+            context.abort_with_status(rpc_status.to_status(status))
 
 
-def _select(version: Version, options: Any) -> pa.Table:
-    table = version.table
-    if not table.stored:
-        raise ApiError(400, f"Only tables can be read through this API; {table.name} is a {table.kind}.")
-    # Whether the real service sends the streaming buffer is not documented. Leaving it out is the harder case.
-    rows = restrict(table, version.rows().slice(0, table.rows), options.row_restriction)
+def _select(version: Version, options: Any, rules: Rules) -> pa.Table:
+    table, restriction = version.table, options.row_restriction
+    if not table.stored or table.staleness:
+        raise ApiError(400, f"The stand-in reads neither a {table.kind} nor one with max_staleness: {table.name}.")
+    if "time_filter" in rules.broken:
+        restriction = restriction.replace("+00'", "+05'")
+    if "hash_filter" in rules.broken and "FARM_FINGERPRINT" in restriction:
+        raise ApiError(400, "The stand-in was told to refuse this function.")
+    # The real service sends rows that the Write API buffered. Whether it sends those of insertAll is not documented.
+    rows = version.rows() if version.resource["sandbox"].get("writeApi") else version.rows().slice(0, table.rows)
+    rows = restrict(table, visible(version, masked(version, rows), rules.time_zone), restriction, rules.time_zone)
     wanted = {name.lower() for name in options.selected_fields or (column.name for column in table.fields)}
     if unknown := wanted - {name.lower() for name in rows.column_names}:
         raise ApiError(400, f"The following selected fields do not exist in the table schema: {min(unknown)}")
@@ -126,6 +161,17 @@ def _select(version: Version, options: Any) -> pa.Table:
         if inner.type == "INTERVAL" or inner.picoseconds:
             raise ApiError(400, f"The stand-in does not send {path} directly: the real service may cut it.")
     return rows.select([name for name in rows.column_names if name.lower() in wanted])
+
+
+def _as_broken(rows: pa.Table, rules: Rules) -> pa.Table:
+    if "column_names" in rules.broken:
+        rows = rows.rename_columns([re.sub(r"\W", "_", name, flags=re.ASCII) for name in rows.column_names])
+    # Each of these spoils the values of one column of the canary's.
+    for assumption, name in (("values", "huge"), ("interval", "span"), ("picoseconds", "pico"), ("view", "doubled")):
+        if assumption in rules.broken and name in rows.column_names:
+            place = rows.column_names.index(name)
+            rows = rows.set_column(place, rows.field(place), pa.nulls(len(rows), rows.field(place).type))
+    return rows
 
 
 def _split(read: _Rows, at_most: int) -> list[tuple[int, int]]:
@@ -157,8 +203,8 @@ def _responses(read: _Rows, start: int, length: int) -> list[bytes]:
     ]
 
 
-def start_read_api(root: Path, port: int, store: Store, faults: Faults, token: str) -> grpc.Server:
-    api = ReadApi(store, faults, token)
+def start_read_api(root: Path, port: int, faults: Faults, token: str) -> grpc.Server:
+    api = ReadApi(root, faults, token)
     methods = {
         "CreateReadSession": grpc.unary_unary_rpc_method_handler(
             api.create_read_session,

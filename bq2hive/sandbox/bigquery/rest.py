@@ -1,134 +1,97 @@
-"""BigQuery's REST API: tables, row access policies and query jobs."""
+"""BigQuery's REST API for datasets, tables and row access policies."""
 
 from __future__ import annotations
 
-import uuid
-from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
-from sqlglot import exp
+import pyarrow as pa
 
-from bq2hive.core.model.schema import Field, TableName
-from bq2hive.sandbox.bigquery.sql import Query, parse
-from bq2hive.sandbox.bigquery.store import Store, now_ms
+from bq2hive.core.model.schema import SourceTable, TableName
+from bq2hive.sandbox.bigquery.store import Store
+from bq2hive.sandbox.bigquery.wire import table_from_json
+from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError, Request, Response, Route, page
 
-_PROJECT = r"/bigquery/v2/projects/([^/]+)"
-_TABLE = _PROJECT + r"/datasets/([^/]+)/tables/([^/]+)"
-_RESULTS_DATASET = "_query_results"
-_DAY_MS = 86_400_000
+PROJECT_PATH = r"/bigquery/v2/projects/([^/]+)"
+_DATASET = PROJECT_PATH + r"/datasets/([^/]+)"
+_TABLE = _DATASET + r"/tables/([^/]+)"
 
 
-class RestApi:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._jobs: dict[str, dict[str, Any]] = {}
+class TablesApi:
+    def __init__(self, root: Path) -> None:
+        self._root, self._store = root, Store(root)
 
     def routes(self) -> list[Route]:
         return [
-            ("GET", _PROJECT + r"/datasets/([^/]+)/tables", self.list_tables),
+            ("GET", PROJECT_PATH + "/datasets", self.list_datasets),
+            ("GET", _DATASET, self.get_dataset),
+            ("GET", _DATASET + "/tables", self.list_tables),
+            ("POST", _DATASET + "/tables", self.insert_table),
             ("GET", _TABLE, self.get_table),
             ("DELETE", _TABLE, self.delete_table),
+            ("POST", _TABLE + "/insertAll", self.stream_rows),
             ("GET", _TABLE + "/rowAccessPolicies", self.list_row_policies),
-            ("POST", _PROJECT + "/jobs", self.insert_job),
-            ("GET", _PROJECT + r"/jobs/([^/]+)", self.get_job),
-            ("POST", _PROJECT + "/queries", self.query),
-            ("GET", _PROJECT + r"/queries/([^/]+)", self.get_query_results),
         ]
 
+    @property
+    def _rules(self) -> Rules:
+        return Rules.of(self._root)
+
+    def list_datasets(self, request: Request, project: str) -> dict[str, Any]:
+        rules = self._rules
+        seen = [name for name in self._store.datasets(project) if rules.holds("bigquery.datasets.get", name)]
+        return page(request, [self.get_dataset(request, project, name) for name in seen], "datasets", 50)
+
+    def get_dataset(self, request: Request, project: str, dataset: str) -> dict[str, Any]:
+        self._rules.require_on_dataset("bigquery.datasets.get", project, dataset)
+        reference = {"projectId": project, "datasetId": dataset}
+        return {"datasetReference": reference, "location": self._store.location(project, dataset)}
+
     def list_tables(self, request: Request, project: str, dataset: str) -> dict[str, Any]:
+        self._rules.require_on_dataset("bigquery.tables.list", project, dataset)
         keys = ("kind", "id", "tableReference", "type")
         tables = [{key: version.resource[key] for key in keys} for version in self._store.tables(project, dataset)]
         return page(request, tables, "tables", 50)
 
-    def get_table(self, request: Request, *name: str) -> dict[str, Any]:
-        return {key: value for key, value in self._store.get(TableName(*name)).resource.items() if key != "sandbox"}
+    def insert_table(self, request: Request, project: str, dataset: str) -> dict[str, Any]:
+        resource = request.json()
+        name = TableName(project, dataset, resource["tableReference"]["tableId"])
+        self._rules.require_on_table("bigquery.tables.create", name)
+        self._store.location(project, dataset)
+        if "view" in resource:
+            return self._store.put(name, resource | {"type": "VIEW"}, None).as_shown()
+        return self._store.put(
+            name, resource, table_from_json(SourceTable.from_api(name, resource).fields, [])
+        ).as_shown()
 
-    def delete_table(self, request: Request, *name: str) -> Response:
-        self._store.delete(TableName(*name))
+    def get_table(self, request: Request, *parts: str) -> dict[str, Any]:
+        rules, name = self._rules, TableName(*parts)
+        rules.require_on_table("bigquery.tables.get", name)
+        shown = self._store.get(name).as_shown()
+        if "streaming_buffer" in rules.broken:
+            shown.pop("streamingBuffer", None)
+        return shown | ({"numRows": "1"} if "row_count" in rules.broken else {})
+
+    def delete_table(self, request: Request, *parts: str) -> Response:
+        self._rules.require_on_table("bigquery.tables.delete", name := TableName(*parts))
+        self._store.delete(name)
         return Response(status=204)
 
-    def list_row_policies(self, request: Request, *name: str) -> dict[str, Any]:
-        filters = self._store.get(TableName(*name)).resource["sandbox"].get("rowAccessPolicies", [])
+    def stream_rows(self, request: Request, *parts: str) -> dict[str, Any]:
+        self._rules.require_on_table("bigquery.tables.updateData", name := TableName(*parts))
+        old = self._store.get(name)
+        rows = pa.concat_tables(
+            [old.rows(), table_from_json(old.table.fields, [r["json"] for r in request.json()["rows"]])]
+        )
+        self._store.put(name, old.resource | {"streamingBuffer": {"estimatedRows": len(rows) - old.table.rows}}, rows)
+        return {}
+
+    def list_row_policies(self, request: Request, *parts: str) -> dict[str, Any]:
+        self._rules.require_on_table("bigquery.rowAccessPolicies.list", name := TableName(*parts))
+        version = self._store.get(name)
+        # Whether Google refuses this is not documented. Refusing is the harder case.
+        if not version.table.can_have_row_policies:
+            raise ApiError(400, f"The stand-in lists no row policies of a {version.table.kind}.")
+        filters = version.row_policies
         return {"rowAccessPolicies": [{"filterPredicate": text} for text in filters]} if filters else {}
-
-    def insert_job(self, request: Request, project: str) -> dict[str, Any]:
-        body = request.json()
-        job_id = body.get("jobReference", {}).get("jobId") or uuid.uuid4().hex
-        if job_id in self._jobs:
-            raise ApiError(409, f"Already Exists: Job {project}:{job_id}", "duplicate")
-        return self._run(project, job_id, body["configuration"]["query"], body["configuration"].get("dryRun", False))
-
-    def get_job(self, request: Request, project: str, job_id: str) -> dict[str, Any]:
-        if job_id not in self._jobs:
-            raise ApiError(404, f"Not found: Job {project}:{job_id}")
-        return self._jobs[job_id]
-
-    def query(self, request: Request, project: str) -> dict[str, Any]:
-        job_id = uuid.uuid4().hex
-        self._run(project, job_id, request.json(), dry_run=False)
-        return self.get_query_results(request, project, job_id)
-
-    def get_query_results(self, request: Request, project: str, job_id: str) -> dict[str, Any]:
-        job = self.get_job(request, project, job_id)
-        result = self._store.get(TableName(*job["configuration"]["query"]["destinationTable"].values()))
-        rows = result.rows()
-        answer = page(request, range(len(rows)), "rows", 5000)
-        if wanted := answer.pop("rows"):
-            values = rows.slice(wanted.start, len(wanted)).to_pylist()
-            answer["rows"] = [{"f": [{"v": _cell(value)} for value in row.values()]} for row in values]
-        if token := answer.pop("nextPageToken", None):
-            answer["pageToken"] = token
-        summary = {"jobComplete": True, "schema": result.resource["schema"], "totalRows": str(len(rows))}
-        return answer | summary | {"jobReference": job["jobReference"]}
-
-    def _run(self, project: str, job_id: str, settings: dict[str, Any], dry_run: bool) -> dict[str, Any]:
-        if settings.get("useLegacySql", True):
-            raise ApiError(400, "The stand-in runs GoogleSQL only.", "invalidQuery")
-        tree, destination = parse(settings["query"]), TableName(project, _RESULTS_DATASET, f"anon{uuid.uuid4().hex}")
-        expiry: dict[str, str] = {"expirationTime": str(now_ms() + _DAY_MS)}
-        if isinstance(tree, exp.Create):
-            destination = TableName(*[project, *(part.name for part in tree.this.parts)][-3:])
-            self._store.tables(destination.project, destination.dataset)
-            expiry = expiry if "expiration_timestamp" in settings["query"] else {}
-            tree = tree.expression
-        query = Query(self._store, project)
-        fields, rows = query.run(tree)
-        processed = str(query.bytes_processed)
-        job: dict[str, Any] = {
-            "jobReference": {"projectId": project, "jobId": job_id, "location": "US"},
-            "configuration": {"query": settings, "dryRun": dry_run},
-            "status": {"state": "DONE"},
-            "statistics": {
-                "totalBytesProcessed": processed,
-                "query": {"totalBytesProcessed": processed, "referencedTables": query.referenced},
-            },
-        }
-        if dry_run:
-            return job
-        if query.bytes_processed > int(settings.get("maximumBytesBilled") or query.bytes_processed):
-            raise ApiError(400, "Query exceeded limit for bytes billed.", "bytesBilledLimitExceeded")
-        stored = self._store.put(destination, {"schema": {"fields": [_api_field(f) for f in fields]}} | expiry, rows)
-        settings["destinationTable"] = stored.resource["tableReference"]
-        self._jobs[job_id] = job
-        return job
-
-
-def _api_field(field: Field) -> dict[str, Any]:
-    resource: dict[str, Any] = {"name": field.name, "type": field.type}
-    resource["mode"] = "REPEATED" if field.repeated else "NULLABLE"
-    if field.type == "RANGE":
-        resource["rangeElementType"] = {"type": field.fields[0].type}
-    elif field.fields:
-        resource["fields"] = [_api_field(child) for child in field.fields]
-    elif field.picoseconds:
-        resource["timestampPrecision"] = "12"
-    return resource
-
-
-def _cell(value: Any) -> str | None:
-    if isinstance(value, datetime) and value.tzinfo:
-        return str((value - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1))
-    if isinstance(value, bool):
-        return str(value).lower()
-    return None if value is None else str(value)

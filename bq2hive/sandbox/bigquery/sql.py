@@ -15,25 +15,35 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName, walk
 from bq2hive.core.values.arrays import map_leaves, map_table_leaves
 from bq2hive.core.values.arrow_fields import field_from_arrow
+from bq2hive.sandbox.bigquery.access import masked, open_table
 from bq2hive.sandbox.bigquery.store import Store, Version
 from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
+from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError
 
 _database = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
-_database.execute("SET GLOBAL TimeZone = 'UTC'; CREATE MACRO farm_fingerprint(text) AS (hash(text) >> 1)::BIGINT")
+_database.execute("CREATE MACRO farm_fingerprint(text) AS (hash(text) >> 1)::BIGINT")
+_SUFFIX = "_TABLE_SUFFIX"
 
 
 @dataclass
 class Query:
-    """One query, with every table that it names resolved and registered."""
+    """One query, with every table that it names resolved and registered. A `dry` one is checked, and reads no row.
+
+    `bytes_processed` counts the columns that it names, in every partition.
+    """
 
     store: Store
+    rules: Rules
     project: str
+    dry: bool = False
     bytes_processed: int = 0
-    referenced: list[dict[str, str]] = field(default_factory=list)
+    referenced: list[TableName] = field(default_factory=list)
+    datasets: set[tuple[str, str]] = field(default_factory=set)
+    under_row_policies: bool = False
     _inputs: dict[str, pa.Table] = field(default_factory=dict)
     _known_fields: dict[str, Field] = field(default_factory=dict)
 
@@ -41,13 +51,15 @@ class Query:
         tree = tree.copy()
         common = {cte.alias for cte in tree.find_all(exp.CTE)}
         for table in [table for table in tree.find_all(exp.Table) if table.db or table.name not in common]:
-            alias = f"input_{len(self._inputs)}"
-            self._inputs[alias] = _for_duckdb(self._rows(table))
+            alias, rows = f"input_{len(self._inputs)}", self._rows(table, tree)
+            self._inputs[alias] = _for_duckdb(rows.slice(0, 0) if self.dry else rows)
+            _let_the_name_hide_a_column(table, rows.column_names)
             table.replace(exp.to_table(alias).as_(table.alias or table.name, quoted=True))
+        self._spell_texts(tree)
         computed = {item.alias_or_name for item in tree.find_all(exp.Alias) if not isinstance(item.this, exp.Column)}
-        result = _evaluate(tree, self._inputs)
-        if not any(item.alias_or_name == PARTITION_TIME for item in tree.find_all(exp.Alias)):
-            result = result.select([name for name in result.column_names if name != PARTITION_TIME])
+        result = _evaluate(tree, self._inputs, self.rules.time_zone)
+        selected = {item.alias_or_name for item in getattr(tree, "selects", ())}
+        result = result.select([n for n in result.column_names if n in selected or n not in (PARTITION_TIME, _SUFFIX)])
         fields = [
             (None if column.name in computed else self._known_fields.get(column.name)) or _infer(column)
             for column in result.schema
@@ -55,30 +67,83 @@ class Query:
         columns = [_from_duckdb(column, values) for column, values in zip(fields, result.columns, strict=True)]
         return fields, pa.Table.from_arrays(columns, schema=pa.schema(map(arrow_field, fields)))
 
-    def _rows(self, table: exp.Table) -> pa.Table:
+    def _rows(self, table: exp.Table, tree: exp.Expr) -> pa.Table:
         parts = ".".join(part.name for part in table.parts).split(".")
         if parts[-2:] == ["INFORMATION_SCHEMA", "PARTITIONS"]:
-            return _partitions_view(self.store.tables(*[self.project, *parts[:-2]][-2:]))
+            return self._partitions(*[self.project, *parts[:-2]][-2:])
         if len(parts) < 2:
             raise ApiError(400, f'Table "{table.name}" must be qualified with a dataset.', "invalidQuery")
-        as_of = table.args.get("version")
-        at_ms = _milliseconds(as_of.expression) if as_of else None
-        version = self.store.get(TableName(*[self.project, *parts][-3:]), at_ms)
-        if as_of and version.table.kind != "TABLE":
-            raise ApiError(400, f"FOR SYSTEM_TIME AS OF is not supported for {version.name}.", "invalidQuery")
+        name, as_of = TableName(*[self.project, *parts][-3:]), table.args.get("version")
+        self.datasets.add(name[:2])
+        if name.table.endswith("*"):
+            return self._of_wildcard(name, tree)
+        version = open_table(self.store, self.rules, name, _milliseconds(as_of.expression) if as_of else None)
         select = table.parent_select
         require_partition_filter(version.table, select.args.get("where") if select else None)
-        if not version.has_rows:
-            inner = Query(self.store, version.name.project)
-            fields, rows = inner.run(parse(version.table.view_sql))
-            self.bytes_processed += inner.bytes_processed
-            self.referenced += inner.referenced
-        else:
-            fields, rows = list(version.table.fields), version.rows()
-            self.bytes_processed += rows.nbytes
-            self.referenced.append(version.resource["tableReference"])
+        if version.has_rows:
+            self.referenced.append(name)
+            return self._scanned(version, tree)
+        # The shared containers collect what the view's own tables are.
+        inner = replace(self, project=name.project, bytes_processed=0, _inputs={}, _known_fields={})
+        fields, rows = inner.run(parse(version.table.view_sql))
+        self.bytes_processed += inner.bytes_processed
+        self.under_row_policies |= inner.under_row_policies
         self._known_fields |= {column.name: column for column in fields}
         return rows
+
+    def _scanned(self, version: Version, tree: exp.Expr) -> pa.Table:
+        if version.resource.get("externalDataConfiguration", {}).get("sourceFormat") == "GOOGLE_SHEETS":
+            raise ApiError(403, "Access Denied: BigQuery BigQuery: Permission denied while getting Drive credentials.")
+        rows = masked(version, version.rows())
+        every_column = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
+        named = {part.name.lower() for part in tree.find_all(exp.Identifier)}
+        if not (self.dry and version.table.kind == "EXTERNAL"):
+            self.bytes_processed += sum(rows[n].nbytes for n in rows.column_names if every_column or n.lower() in named)
+        self.under_row_policies |= bool(version.row_policies)
+        self._known_fields |= {column.name: column for column in version.table.fields}
+        return visible(version, rows, self.rules.time_zone)
+
+    def _of_wildcard(self, name: TableName, tree: exp.Expr) -> pa.Table:
+        self.rules.require_on_table("bigquery.tables.getData", name)
+        prefix = name.table[:-1]
+        shards = [one for one in self.store.tables(*name[:2]) if one.name.table.startswith(prefix) and one.has_rows]
+        if not shards:
+            raise ApiError(400, f"{name.project}:{name.dataset}.{name.table} does not match any table.")
+        self.referenced.append(name)
+        parts = [(self._scanned(one, tree), one.name.table.removeprefix(prefix)) for one in shards]
+        suffixed = [rows.append_column(_SUFFIX, pa.repeat(suffix, len(rows))) for rows, suffix in parts]
+        return pa.concat_tables(suffixed, promote_options="default")
+
+    def _partitions(self, project: str, dataset: str) -> pa.Table:
+        for permission in ("bigquery.tables.list", "bigquery.tables.get"):
+            self.rules.require_on_dataset(permission, project, dataset)
+        self.datasets.add((project, dataset))
+        rows = _partitions_view(self.store.tables(project, dataset))
+        self.bytes_processed += rows.nbytes
+        return rows.slice(0, 0) if "partition_list" in self.rules.broken else rows
+
+    def _spell_texts(self, tree: exp.Expr) -> None:
+        """STRING(t, 'UTC'), for a time that the stand-in keeps as that very text and for any other."""
+        picoseconds = {inner.name for _, inner in walk(list(self._known_fields.values())) if inner.picoseconds}
+        for call in list(tree.find_all(exp.String)):
+            if call.args.get("zone") and call.args["zone"].name == "UTC":
+                value = call.this.sql("bigquery")
+                text = f"CAST({value} AS STRING)"
+                if not picoseconds:
+                    text = f"CONCAT(CAST(DATETIME({value}, 'UTC') AS STRING), '+00')"
+                call.replace(parse(text))
+
+
+def _let_the_name_hide_a_column(table: exp.Table, columns: Sequence[str]) -> None:
+    """In GoogleSQL a table's own name means its whole row, even if it has a column of that name."""
+    select = table.parent_select
+    if table.alias or not select or table.name.lower() not in map(str.lower, columns):
+        return
+    for column in list(select.find_all(exp.Column)):
+        if not column.table and column.name.lower() == table.name.lower():
+            fields = [exp.PropertyEQ(this=exp.to_identifier(n), expression=exp.column(n, table.name)) for n in columns]
+            row = exp.Struct(expressions=fields)
+            column.replace(row.as_(column.name) if column.parent is select else row)
 
 
 def parse(sql: str) -> exp.Expr:
@@ -86,7 +151,12 @@ def parse(sql: str) -> exp.Expr:
         return sqlglot.parse_one(sql, dialect="bigquery")
 
 
-def restrict(table: SourceTable, rows: pa.Table, restriction: str) -> pa.Table:
+def visible(version: Version, rows: pa.Table, zone: str) -> pa.Table:
+    """The rows that any of its row policies lets the login see."""
+    return _passing(rows, exp.or_(*map(parse, version.row_policies)), zone) if version.row_policies else rows
+
+
+def restrict(table: SourceTable, rows: pa.Table, restriction: str, zone: str) -> pa.Table:
     """The rows that pass a read session's row_restriction."""
     condition = parse(restriction) if restriction else None
     require_partition_filter(table, condition)
@@ -94,11 +164,15 @@ def restrict(table: SourceTable, rows: pa.Table, restriction: str) -> pa.Table:
         return rows
     if condition.find(exp.AggFunc, exp.Select):
         raise ApiError(400, "A row restriction cannot hold an aggregate or a subquery.")
+    return _passing(rows, condition, zone)
+
+
+def _passing(rows: pa.Table, condition: exp.Expr, zone: str) -> pa.Table:
     named = {part.name.lower() for part in condition.find_all(exp.Identifier)}
-    needed = _for_duckdb(rows.select([name for name in rows.column_names if name.lower() in named]))
-    needed = needed.append_column("stand_in_row", pa.array(np.arange(len(rows))))
+    needed = {name: rows[name] for name in rows.column_names if name.lower() in named}
+    numbered = _for_duckdb(pa.table(needed | {"stand_in_row": np.arange(len(rows))}))
     query = exp.select("stand_in_row").from_("input").where(condition).order_by("stand_in_row")
-    return rows.take(_evaluate(query, {"input": needed})[0])
+    return rows.take(_evaluate(query, {"input": numbered}, zone)[0])
 
 
 def require_partition_filter(table: SourceTable, condition: exp.Expr | None) -> None:
@@ -117,11 +191,19 @@ def _as_invalid_query() -> Iterator[None]:
         raise ApiError(400, str(error).splitlines()[0], "invalidQuery") from error
 
 
-def _evaluate(tree: exp.Expr, inputs: dict[str, pa.Table]) -> pa.Table:
+def _evaluate(tree: exp.Expr, inputs: dict[str, pa.Table], zone: str = "UTC") -> pa.Table:
     with _as_invalid_query(), _database.cursor() as cursor:
+        cursor.execute("SET SESSION TimeZone = ?", [zone])  # a cursor starts in the machine's
         for name, rows in inputs.items():
             cursor.register(name, rows)
-        return pa.table(cursor.sql(tree.sql(dialect="duckdb")))
+        return pa.table(cursor.sql(tree.transform(_with_its_zone).sql(dialect="duckdb")))
+
+
+def _with_its_zone(node: exp.Expr) -> exp.Expr:
+    """For TIMESTAMP_MILLIS and TIMESTAMP_MICROS, DuckDB gives a time with no zone."""
+    if isinstance(node, exp.UnixToTime) and node.args.get("scale") in (exp.UnixToTime.MILLIS, exp.UnixToTime.MICROS):
+        return exp.Anonymous(this="timezone", expressions=[exp.Literal.string("UTC"), node.copy()])
+    return node
 
 
 def _milliseconds(moment: exp.Expr) -> int:
@@ -135,7 +217,7 @@ def _partitions_view(versions: Sequence[Version]) -> pa.Table:
     rows = [
         dict(zip(kinds, (version.name.table, key or None, part["rows"], part["bytes"], part["modified"]), strict=True))
         for version in versions
-        for key, part in version.resource["sandbox"]["partitions"].items()
+        for key, part in version.partitions_as_listed().items()
     ]
     return pa.Table.from_pylist(rows, pa.schema(kinds))
 

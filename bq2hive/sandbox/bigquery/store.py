@@ -7,6 +7,7 @@ import json
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -25,6 +26,11 @@ _ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def too_early(name: TableName, at_ms: int, first_ms: int) -> ApiError:
+    table = f"{name.project}:{name.dataset}.{name.table}@{at_ms}"
+    return ApiError(400, f"Invalid time travel timestamp {at_ms} for table {table}. Cannot read before {first_ms}")
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,22 @@ class Version:
     def has_rows(self) -> bool:
         return self.path.with_suffix(".arrow").exists()
 
+    @property
+    def row_policies(self) -> list[str]:
+        return list(self.resource["sandbox"].get("rowAccessPolicies", ()))
+
+    def partitions_as_listed(self) -> dict[str, dict[str, Any]]:
+        """Google's counts can lag. Those of the partitions in `sandbox.uncounted` are still 0."""
+        extra = self.resource["sandbox"]
+        lagging = extra.get("uncounted", ())
+        return {key: part | ({"rows": 0} if key in lagging else {}) for key, part in extra["partitions"].items()}
+
+    def as_shown(self) -> dict[str, Any]:
+        shown = {key: value for key, value in self.resource.items() if key != "sandbox"}
+        extra = self.resource["sandbox"]
+        lagging = sum(part["rows"] for key, part in extra["partitions"].items() if key in extra.get("uncounted", ()))
+        return shown | {"numRows": str(self.table.rows - lagging)}
+
     def rows(self) -> pa.Table:
         """All rows, as a query sees them. Those in the streaming buffer come last."""
         return pa.ipc.open_file(pa.memory_map(str(self.path.with_suffix(".arrow")))).read_all()
@@ -58,12 +80,28 @@ class Store:
     def __init__(self, root: Path) -> None:
         self._root = root / "bigquery"
 
+    def datasets(self, project: str) -> list[str]:
+        return sorted(folder.name for folder in (self._root / project).glob("[!_]*"))
+
+    def add_dataset(self, project: str, dataset: str, location: str | None = None) -> str:
+        """Returns its location, which is settled by whoever comes first."""
+        marker = self._root / project / dataset / "location"
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            marker.symlink_to(location or "US")  # made in one step, so no reader finds it empty
+        return self.location(project, dataset)
+
+    def location(self, project: str, dataset: str) -> str:
+        marker = self._folder(project, dataset) / "location"
+        return str(marker.readlink()) if marker.is_symlink() else "US"
+
     def tables(self, project: str, dataset: str) -> list[Version]:
-        folder = self._root / project / dataset
-        if not folder.is_dir():
-            raise ApiError(404, f"Not found: Dataset {project}:{dataset}")
-        names = sorted({path.parent.name for path in folder.glob("*/*.json")})
-        return [self.get(TableName(project, dataset, name)) for name in names]
+        names = sorted({path.parent.name for path in self._folder(project, dataset).glob("*/*.json")})
+        found = []
+        for name in names:
+            with suppress(ApiError):  # a temporary table may go meanwhile
+                found.append(self.get(TableName(project, dataset, name)))
+        return found
 
     def get(self, name: TableName, at_ms: int | None = None) -> Version:
         if at_ms is not None and at_ms > now_ms():
@@ -71,18 +109,23 @@ class Store:
         paths = sorted(self._root.joinpath(*name).glob("*.json"))
         if not paths:
             raise ApiError(404, f"Not found: Table {name.project}:{name.dataset}.{name.table}")
-        paths = [path for path in paths if at_ms is None or int(path.stem) <= at_ms]
-        if not paths:
-            raise ApiError(400, f"Invalid snapshot time {at_ms} for table {name}. Cannot read before its creation.")
-        return _version(name, paths[-1])
+        if at_ms is not None and at_ms < int(paths[0].stem):
+            raise too_early(name, at_ms, int(paths[0].stem))
+        return _version(name, [path for path in paths if at_ms is None or int(path.stem) <= at_ms][-1])
+
+    def _folder(self, project: str, dataset: str) -> Path:
+        if not (folder := self._root / project / dataset).is_dir():
+            raise ApiError(404, f"Not found: Dataset {project}:{dataset}")
+        return folder
 
     def delete(self, name: TableName) -> None:
         shutil.rmtree(self.get(name).path.parent)
 
     def put(self, name: TableName, resource: dict[str, Any], rows: pa.Table | None) -> Version:
         """Replaces a table. Partitions whose rows are the same keep their modification time."""
+        location = self.add_dataset(name.project, name.dataset, resource.get("location"))
         folder = self._root.joinpath(*name)
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
         before = self.get(name).resource if any(folder.glob("*.json")) else {}
         table = SourceTable.from_api(name, resource)
         buffered = int(resource.get("streamingBuffer", {}).get("estimatedRows", 0))
@@ -96,7 +139,7 @@ class Store:
         for key, partition in partitions.items():
             old = before.get("sandbox", {}).get("partitions", {}).get(key, {})
             partition["modified"] = old["modified"] if old.get("digest") == partition["digest"] else now
-        stored = {"type": "TABLE", "location": "US"} | resource
+        stored: dict[str, Any] = {"type": "TABLE"} | resource | {"location": location}
         stored |= {
             "kind": "bigquery#table",
             "schema": {"fields": list(map(_as_the_api_spells, resource.get("schema", {}).get("fields", ())))},
@@ -107,6 +150,8 @@ class Store:
             "creationTime": before.get("creationTime", str(now)),
             "sandbox": resource.get("sandbox", {}) | {"partitions": partitions},
         }
+        if before.get("sandbox", {}).keys() & {"rowAccessPolicies", "hadRowAccessPolicies"}:
+            stored["sandbox"]["hadRowAccessPolicies"] = True
         same = before and stored | {"lastModifiedTime": before["lastModifiedTime"]} == before
         stored["lastModifiedTime"] = before["lastModifiedTime"] if same else str(now)
         path = folder / f"{now:015}.json"

@@ -25,6 +25,7 @@ _ARROW = {
     "DATETIME": pa.timestamp("us"),
     "TIMESTAMP": pa.timestamp("us", "UTC"),
 }
+_ISO_DURATION = re.compile(r"P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?)?")
 _EXTENSIONS = ("DATETIME", "JSON", "GEOGRAPHY", "INTERVAL")
 
 
@@ -116,6 +117,12 @@ def _picosecond_text(value: str) -> str:
 
 
 def _interval(value: str) -> str:
+    if found := _ISO_DURATION.fullmatch(value):
+        years, months, days, hours, minutes, seconds = (Decimal(part or 0) for part in found.groups())
+        months, seconds = years * 12 + months, hours * 3600 + minutes * 60 + seconds
+        year_month = "{}{}-{}".format("-" if months < 0 else "", *divmod(abs(months), 12))
+        clock = f"{abs(seconds) // 3600}:{abs(seconds) % 3600 // 60}:{abs(seconds) % 60:f}"
+        value = f"{year_month} {days} {'-' if seconds < 0 else ''}{clock}"
     if not re.fullmatch(r"-?\d+-\d+ -?\d+ -?\d+:\d+:\d+(\.\d{1,6})?", value):
         raise ValueError(f"{value!r} is not an INTERVAL of the form Y-M D H:M:S[.F]")
     whole, _, digits = value.partition(".")

@@ -31,6 +31,7 @@ class _Piece:
     readers: dict[str, str]
     restarted: bool
     unit_rows: dict[str, int] = field(default_factory=dict)
+    unpinned: bool = False
 
 
 def resumable_load(state: State, target: Target) -> str | None:

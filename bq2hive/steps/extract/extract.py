@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
-from bq2hive.core.config.site import Site
+from bq2hive.core.config.site import Site, Tuning
 from bq2hive.core.errors import Transient
 from bq2hive.core.model import drift
-from bq2hive.core.model.schema import SHARD_DATE, Field, TableName
+from bq2hive.core.model.names import short_hash
+from bq2hive.core.model.schema import SHARD_DATE, Field, TableName, paths_of
 from bq2hive.core.plan.records import Written
 from bq2hive.core.plan.units import Read
 from bq2hive.core.sql import googlesql
@@ -44,10 +44,24 @@ class Source:
     identity: str | None
     table_fields: tuple[Field, ...]
     partitions: int
+    is_a_slice: bool = False
 
     @property
     def columns(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    def sliced(self, count: int) -> list[Source]:
+        """The same rows in so many parts, or in one if no column can share them out."""
+        return [
+            replace(
+                self,
+                condition=googlesql.all_of(self.condition, part),
+                bytes=self.bytes // count,
+                identity=self.identity and short_hash(self.identity + part, 24),
+                is_a_slice=True,
+            )
+            for part in (googlesql.slices(self.table_fields, count) if count > 1 else ())
+        ] or [self]
 
 
 @dataclass(frozen=True)
@@ -158,10 +172,11 @@ class ArrowEngine:
 
 
 class Extractor:
-    def __init__(self, bigquery: BigQuery, engine: Engine, workers: int) -> None:
-        self._bigquery, self._engine = bigquery, engine
-        self._small = ThreadPoolExecutor(max(_SMALL_READS_AT_ONCE, 2 * workers), "read")
-        self._large = ThreadPoolExecutor(max(2, workers // 4), "large-read")
+    def __init__(self, bigquery: BigQuery, engine: Engine, tuning: Tuning) -> None:
+        self._bigquery, self._engine, self._slice_bytes = bigquery, engine, tuning.slice_bytes
+        self._small = ThreadPoolExecutor(max(_SMALL_READS_AT_ONCE, 2 * tuning.workers), "read")
+        self._large = ThreadPoolExecutor(max(2, tuning.workers // 4), "large-read")
+        self._counts: dict[str, int] = {}
 
     def extract(self, reads: Sequence[Read], extraction: Extraction) -> Written:
         pool = self._large if any(read.bytes > CHUNK_BYTES // 2 for read in reads) else self._small
@@ -171,53 +186,71 @@ class Extractor:
         for pool in (self._small, self._large):
             pool.shutdown(cancel_futures=True)
 
-    def _read(self, read: Read, extraction: Extraction, restarts: int = 3) -> Written:
+    def _read(self, read: Read, extraction: Extraction) -> Written:
         checkpoints = extraction.checkpoints if read.identity else None
         if checkpoints and (done := checkpoints.piece(f"read/{read.identity}")):
             extraction.on_rows(done.rows, read.bytes)
             return done
-        spec = extraction.spec
+        spec = replace(extraction.spec, expected_paths=frozenset(paths_of(read.fields)))
         if read.shard_date:
             columns = drift.as_in_shard(spec.columns, read.table.fields)
             spec = replace(spec, columns=columns, constants={SHARD_DATE: read.shard_date.date()})
-        started = time.monotonic()
-        try:
-            with self._source(read, extraction.snapshot_ms) as (source, expected):
-                written, reader = self._engine.read(source, replace(extraction, spec=spec))
-        except SessionExpired:
-            if not restarts:
-                raise
-            # A read that used up a whole session would do so again, so it is halved. The snapshot stays the same.
-            parts = read.sliced(2) if time.monotonic() - started > 3600 else [read]
-            return Written.total(
-                [Written(restarted=True), *(self._read(part, extraction, restarts - 1) for part in parts)]
-            )
-        if written.rows != expected:
-            cause = f"{written.rows:,} rows were read from {read.table.name}, which has {expected:,}."
-            raise Transient(cause, "Run again.", "count_mismatch")
-        written.readers = dict.fromkeys((unit.id for unit in read.units), reader)
+        written = self._bigquery.at_snapshot(
+            read.table, extraction.snapshot_ms, lambda at: self._checked(read, replace(extraction, spec=spec), at)
+        )
+        written.readers = dict.fromkeys((unit.id for unit in read.units), min(written.readers.values()))
         written.unit_rows = {read.units[0].id: written.rows} if len(read.units) == 1 else {}
         if checkpoints:
             checkpoints.save_piece(f"read/{read.identity}", written)
         return written
 
-    @contextmanager
-    def _source(self, read: Read, snapshot_ms: int | None) -> Iterator[tuple[Source, int]]:
-        bigquery, table, count = self._bigquery, read.table, len(read.units)
+    def _checked(self, read: Read, extraction: Extraction, pinned_ms: int | None) -> Written:
+        unpinned = read.table.kind == "TABLE" and pinned_ms is None
+        doubtful = read.count_is_doubtful or (unpinned and not read.by_query)
+        source, expected = self._source(read, pinned_ms)
+        # Pieces that a query may yet replace must not be kept for the next run.
+        source = replace(source, identity=None) if doubtful else source
+        parts = [self._of(part, extraction) for part in source.sliced(math.ceil(source.bytes / self._slice_bytes))]
+        written = Written.total([Written(unpinned=unpinned), *parts])
+        if written.rows == expected:
+            return written
+        if doubtful:
+            return replace(self._checked(replace(read, by_query=True), extraction, pinned_ms), restarted=True)
+        cause = f"{written.rows:,} rows were read from {read.table.name}, which has {expected:,}."
+        raise Transient(cause, "Run again.", "count_mismatch")
+
+    def _of(self, source: Source, extraction: Extraction, restarts: int = 3) -> Written:
+        checkpoints = extraction.checkpoints if source.identity and source.is_a_slice else None
+        if checkpoints and (done := checkpoints.piece(f"slice/{source.identity}")):
+            extraction.on_rows(done.rows, source.bytes)
+            return done
+        started = time.monotonic()
+        try:
+            written, reader = self._engine.read(source, extraction)
+        except SessionExpired:
+            if not restarts:
+                raise
+            # A read that used up a whole session would do so again, so it is halved. The snapshot stays the same.
+            parts = source.sliced(2 if time.monotonic() - started > 3600 else 1)
+            return Written.total([Written(restarted=True), *(self._of(p, extraction, restarts - 1) for p in parts)])
+        written.readers = {str(source.table): reader}  # until `_read` says which units it served
+        if checkpoints:
+            checkpoints.save_piece(f"slice/{source.identity}", written)
+        return written
+
+    def _source(self, read: Read, pinned_ms: int | None) -> tuple[Source, int]:
+        """What to read, and how many rows that must give."""
+        table, units = read.table, len(read.units)
         if read.by_query:
-            sql = googlesql.select(table, read.fields, read.condition, snapshot_ms)
-            with bigquery.materialised(sql, table.location, f"The query over {table.name}") as result:
-                yield (
-                    Source(result.name, result.fields, "", None, result.bytes, None, result.fields, count),
-                    result.rows,
-                )
-            return
-        expected = read.rows
-        if expected is None:
-            sql = googlesql.count(table, read.condition, snapshot_ms)
-            expected = bigquery.query(sql, table.location, f"Counting the rows of {table.name}")[0][0]
-        pinned = snapshot_ms if table.kind == "TABLE" else None
-        yield (
-            Source(table.name, read.fields, read.condition, pinned, read.bytes, read.identity, table.fields, count),
-            expected,
+            sql = googlesql.select(table, read.fields, read.condition, pinned_ms)
+            result = self._bigquery.result_of(sql, table, f"The query over {table.name}")
+            return Source(result.name, result.fields, "", None, result.bytes, None, result.fields, units), result.rows
+        source = Source(
+            table.name, read.fields, read.condition, pinned_ms, read.bytes, read.identity, table.fields, units
         )
+        if read.rows is not None:
+            return source, read.rows
+        sql = googlesql.count(table, read.condition, pinned_ms)
+        if sql not in self._counts:
+            self._counts[sql] = self._bigquery.query(sql, table, f"Counting the rows of {table.name}")[0][0]
+        return source, self._counts[sql]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -39,8 +40,9 @@ class SparkEngine:
         task = Task(self._site, extraction.spec, extraction.output, source.fields)
         with spark.errors(f"Reading {source.table}"):
             self._context.setJobDescription(f"bq2hive {source.table}")
-            # The connector converts every column of the table, wanted or not.
-            if not any(connector_lacks(field) for _, field in walk(source.table_fields)):
+            # The connector takes no space in a table's name, and converts every column, wanted or not.
+            plain_name = re.fullmatch(r"[\w-]+", source.table.table, re.ASCII)
+            if plain_name and not any(connector_lacks(field) for _, field in walk(source.table_fields)):
                 try:
                     return self._total(self._by_connector(source, task), extraction), "connector"
                 except spark.BeyondTheConnector:

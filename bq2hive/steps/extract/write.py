@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bq2hive.core.errors import NeedsNewPlan
 from bq2hive.core.model.schema import PARTITION_TIME
 from bq2hive.core.model.types import Column
 from bq2hive.core.plan.loads import too_many_partitions
@@ -19,6 +20,7 @@ from bq2hive.core.plan.records import Written
 from bq2hive.core.sql.digest import Digest, row_hashes
 from bq2hive.core.sql.googlesql import PARTITION_TIME_ALIAS
 from bq2hive.core.values import partitions
+from bq2hive.core.values.arrow_fields import arrow_paths
 from bq2hive.core.values.hazards import find_hazards
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Key, Values
 from bq2hive.core.values.shaping import shape, single_array
@@ -36,7 +38,7 @@ class Sink(Protocol):
 
 @dataclass(frozen=True)
 class WriteSpec:
-    """Picklable. `constants` are columns that the rows lack.
+    """Picklable. `constants` are columns that the rows lack. A field that they lack is NULL, unless it is expected.
 
     Digests of `columns` are keyed by a partition's values followed by the column's name.
     """
@@ -48,6 +50,7 @@ class WriteSpec:
     digests: Literal["", "rows", "columns"] = ""
     watermark: str | None = None
     constants: dict[str, date] = field(default_factory=dict)
+    expected_paths: frozenset[str] = frozenset()
 
 
 class Writer:
@@ -75,6 +78,9 @@ class Writer:
         source = source.rename_columns(
             [PARTITION_TIME if n == PARTITION_TIME_ALIAS else n for n in source.column_names]
         )
+        if lacking := spec.expected_paths.difference(arrow_paths(source.schema)):
+            cause = f"BigQuery was asked for the column {min(lacking)} and did not send it."
+            raise NeedsNewPlan(cause, "Run again, or `exclude` it.", "schema_mismatch")
         for name, value in spec.constants.items():
             source = source.append_column(name, pa.repeat(value, len(source)))
         with_inputs = shape(source, (*spec.columns, *spec.inputs))

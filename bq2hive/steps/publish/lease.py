@@ -77,7 +77,7 @@ class Lease:
         with self._renewing:
             for database in self._leased:
                 with suppress(Failed):
-                    self._hive.scratch(hiveql.drop_table(Target(database, self.name)))
+                    self._write(hiveql.drop_table(Target(database, self.name)))
 
     def _is_late(self) -> bool:
         return bool(self._leased) and time.time() - self._renewed > self._seconds * 0.8

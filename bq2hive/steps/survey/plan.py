@@ -16,9 +16,8 @@ from bq2hive.core.plan.planning import compare, plan_table
 from bq2hive.core.plan.reasons import Why
 from bq2hive.core.plan.records import TableFacts, TablePlan, TableRequest
 from bq2hive.core.plan.units import SourceUnit, whole_unit
-from bq2hive.core.sql import googlesql
 from bq2hive.core.values.encodings import HiveProfile
-from bq2hive.steps.survey import survey
+from bq2hive.steps.survey import queries, survey
 from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.bigquery import BigQuery
 
@@ -63,7 +62,11 @@ class Planner:
                     listed = listings[table.name].result()[table.name.table]
                     units = survey.units_of_partitions(self.bigquery(), table, listed, self.snapshot_ms)
                     facts = replace(facts, units=units)
-                return compare(facts) if self.for_verify else self._with_queries_checked(plan_table(facts))
+                return (
+                    compare(facts)
+                    if self.for_verify
+                    else queries.checked_and_priced(self.bigquery(), plan_table(facts))
+                )
 
             # The listings were submitted first, so no finishing task can wait on one that has no thread.
             return list(google.map(lambda found: _caught(finish, found), first))
@@ -110,23 +113,6 @@ class Planner:
             if not compare(as_published).changes:
                 return as_published, True
         return facts, units is not None
-
-    def _with_queries_checked(self, plan: TablePlan) -> TablePlan:
-        """Dry-runs the queries that the plan needs, for their cost and for mistakes in `where`."""
-        bigquery, cost, behind_views = self.bigquery(), 0, {}
-        queried = [read for read in plan.reads if read.by_query or read.rows is None]
-        for read in queried[:_LOOKUPS_AT_ONCE]:
-            sql = googlesql.count(read.table, read.condition, None)
-            sql = googlesql.select(read.table, read.fields, read.condition, None) if read.by_query else sql
-            estimate = bigquery.require_affordable(sql, read.table.location, f"The query over {read.table.name}")
-            behind_views[read.table.name] = [name for name in estimate.tables if not read.table.stored]
-            cost += estimate.bytes * max(len(queried), _LOOKUPS_AT_ONCE) // _LOOKUPS_AT_ONCE
-        if plan.reads and not plan.table.stored:
-            # BigQuery gives no size for a view, and what its query scans is the best guess.
-            plan = replace(plan, reads=tuple(replace(read, bytes=cost // len(plan.reads)) for read in plan.reads))
-        if plan.reads:
-            survey.require_unguarded(bigquery, plan, behind_views)
-        return replace(plan, query_bytes=cost)
 
 
 def _caught(step: Callable[..., Result], *arguments: object) -> Result | Bq2HiveError:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.long_types import SAFE_LENGTH, too_long, type_of_length
 from bq2hive.core.model.names import Target
+from bq2hive.core.model.schema import SourceTable
 from bq2hive.core.plan.choice import Choice
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sql import googlesql, hiveql
@@ -64,42 +67,54 @@ def search_hazards(bigquery: BigQuery, plan: TablePlan, first_choice: Choice, zo
     """Looks by query for the dates and times that the best encoding gets wrong, which costs less than moving them."""
     wanted = {hazard for hazard in first_choice.misread if hazard.kind in (*TIME_SPANS, CLOCK_GAP)}
     found: Findings = {}
-    tables = {read.table.name: read for read in plan.reads if read.table.stored}
-    for read in list(tables.values())[-_SHARDS_SEARCHED:]:
-        table, whole = read.table, plan.request.sharded or len(plan.changed) == len(plan.units)
-        units = googlesql.any_partition(table) if whole else googlesql.in_units(table, plan.changed)
-        condition = (
-            read.condition if len(plan.reads) == 1 else googlesql.all_of(units, plan.request.options.where or "")
-        )
-        columns = plan.layout.data_columns()
-        sql, searched = googlesql.search_hazards(table, columns, wanted, zone, condition, plan.facts.snapshot_ms)
+
+    def search(table: SourceTable, condition: str, pinned_ms: int | None) -> None:
+        sql, searched = googlesql.search_hazards(table, plan.layout.data_columns(), wanted, zone, condition, pinned_ms)
         doing = f"Searching {table.name} for values that Hive would misread"
+        if searched and bigquery.require_affordable(sql, table, doing):
+            for (hazard, path), example in zip(searched, bigquery.query(sql, table, doing)[0], strict=True):
+                if example is not None:
+                    found.setdefault(hazard, {})[path] = example
+
+    for table, condition in rows_to_search(plan):
         try:
-            if searched and bigquery.require_affordable(sql, table.location, doing):
-                for (hazard, path), example in zip(
-                    searched, bigquery.query(sql, table.location, doing)[0], strict=True
-                ):
-                    if example is not None:
-                        found.setdefault(hazard, {})[path] = example
+            bigquery.at_snapshot(table, plan.facts.snapshot_ms, partial(search, table, condition))
         except Refused as error:
             log.info("%s The rows will be searched as they are read.", error.cause)
     return found
 
 
+def rows_to_search(plan: TablePlan) -> Iterator[tuple[SourceTable, str]]:
+    """Each table that is searched for hazards, with the condition for its rows."""
+    tables = {read.table.name: read for read in plan.reads if read.table.stored}
+    for read in list(tables.values())[-_SHARDS_SEARCHED:]:
+        table, whole = read.table, plan.request.sharded or len(plan.changed) == len(plan.units)
+        units = googlesql.any_partition(table) if whole else googlesql.in_units(table, plan.changed)
+        yield (
+            table,
+            read.condition if len(plan.reads) == 1 else googlesql.all_of(units, plan.request.options.where or ""),
+        )
+
+
 def require_unique_keys(bigquery: BigQuery, plan: TablePlan) -> None:
+    def ask(pinned_ms: int | None) -> None:
+        if sql := duplicate_key_query(plan, pinned_ms):
+            doing = f"Checking the keys of {plan.table.name}"
+            bigquery.require_affordable(sql, plan.table, doing)
+            if rows := bigquery.query(sql, plan.table, doing):
+                raise duplicate_keys(plan, rows[0])
+
+    bigquery.at_snapshot(plan.table, plan.facts.snapshot_ms, ask)
+
+
+def duplicate_key_query(plan: TablePlan, pinned_ms: int | None) -> str | None:
     """Hive sees only the rows that are read, so a merge that reads part of a table asks BigQuery about the whole."""
     options = plan.request.options
     if options.latest_by or plan.full or plan.request.sharded:
-        return
+        return None
     keys = [plan.layout.column(name, "keys").source for name in options.keys]
     condition = googlesql.all_of(googlesql.any_partition(plan.table), options.where or "")
-    sql, doing = (
-        googlesql.duplicate_key(plan.table, keys, condition, plan.facts.snapshot_ms),
-        f"Checking the keys of {plan.table.name}",
-    )
-    bigquery.require_affordable(sql, plan.table.location, doing)
-    if rows := bigquery.query(sql, plan.table.location, doing):
-        raise duplicate_keys(plan, rows[0])
+    return googlesql.duplicate_key(plan.table, keys, condition, pinned_ms)
 
 
 def duplicate_keys(plan: TablePlan, example: tuple[object, ...]) -> Refused:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from bq2hive.core.errors import Failed, Refused
-from bq2hive.core.model.schema import SHARD_DATE, Partitioning, SourceTable, TableName, walk
-from bq2hive.core.plan.records import TablePlan, TableRequest
+from bq2hive.core.model.schema import SHARD_DATE, Partitioning, SourceTable, TableName
+from bq2hive.core.plan.records import TableRequest
 from bq2hive.core.plan.units import WHOLE, SourceUnit, fingerprint, whole_unit
 from bq2hive.core.sql import googlesql
 from bq2hive.core.sql.googlesql import REST
 from bq2hive.core.stored.ledger import Load
+from bq2hive.steps.survey import policies
 from bq2hive.systems.bigquery import BigQuery
 
 PartitionRow = tuple[str | None, int, int, int]
@@ -22,9 +22,20 @@ _TABLES_PER_QUERY = 1000
 
 def look_up(bigquery: BigQuery, request: TableRequest, name: TableName) -> SourceTable:
     table = bigquery.table(name)
+    if request.options.accept_policies is True and table.stored:
+        table = replace(table, row_policies=policies.row_policies(bigquery, name))
+    if table.rows == 0 and not (table.only_by_query or table.streaming):
+        table = replace(table, streaming=_has_rows(bigquery, table, googlesql.any_partition(table)))
     if request.sharded:
         return replace(table, partitioning=Partitioning(SHARD_DATE, "day"))
     return table if table.stored else replace(table, partitioning=None)
+
+
+def _has_rows(bigquery: BigQuery, table: SourceTable, condition: str) -> bool:
+    """Google's counts can lag, so a count of zero is not believed until a query agrees."""
+    return bool(
+        bigquery.query(googlesql.count(table, condition, None), table, f"Counting the rows of {table.name}")[0][0]
+    )
 
 
 def units_without_a_query(
@@ -56,7 +67,7 @@ def list_partitions(bigquery: BigQuery, tables: Sequence[SourceTable]) -> dict[s
     project, dataset, _ = tables[0].name
     sql = googlesql.list_partitions(project, dataset, [table.name.table for table in tables])
     found = defaultdict(list)
-    for name, *row in bigquery.query(sql, tables[0].location, f"Listing the partitions in {project}.{dataset}"):
+    for name, *row in bigquery.query(sql, tables[0], f"Listing the partitions in {project}.{dataset}"):
         found[name].append((row[0], row[1] or 0, row[2] or 0, row[3] or 0))
     return found
 
@@ -74,47 +85,24 @@ def units_of_partitions(
         for key, (rows, size, modified) in merged.items()
         if rows
     }
-    adds_up = sum(unit.rows or 0 for unit in units.values()) == table.rows
     if snapshot_ms is None:
-        return units | ({REST: SourceUnit(REST, table, None, 0, None)} if table.streaming else {})
-    if adds_up and whole_unit(table, snapshot_ms).fingerprint and all(unit.fingerprint for unit in units.values()):
-        return units
-    # The table has moved on since the snapshot or has a streaming buffer, so only a query knows what it held.
-    sql, doing = googlesql.count_by_unit(table, snapshot_ms), f"Counting the rows of {table.name}"
-    bigquery.require_affordable(sql, table.location, doing)
+        uncounted = table.streaming or (table.only_by_query and not units)
+        return units | ({REST: SourceUnit(REST, table, None, 0, None)} if uncounted else {})
+    settled = whole_unit(table, snapshot_ms).fingerprint and all(unit.fingerprint for unit in units.values())
+    if settled and sum(unit.rows or 0 for unit in units.values()) == table.rows:
+        said_to_be_empty = merged.keys() - units.keys()
+        if not (said_to_be_empty and _has_rows(bigquery, table, googlesql.in_units(table, said_to_be_empty))):
+            return units
+        table = replace(table, streaming=True)
+
+    def count(pinned_ms: int | None) -> list[tuple[str, int]]:
+        sql, doing = googlesql.count_by_unit(table, pinned_ms), f"Counting the rows of {table.name}"
+        bigquery.require_affordable(sql, table, doing)
+        return bigquery.query(sql, table, doing)
+
+    # The table has moved on since the snapshot, or has rows that its metadata does not count.
     counted = {}
-    for key, rows in bigquery.query(sql, table.location, doing):
+    for key, rows in bigquery.at_snapshot(table, snapshot_ms, count):
         unit = units.get(key, SourceUnit(key, table, None, 0, None))
         counted[key] = unit if unit.rows == rows else replace(unit, rows=rows, fingerprint=None)
     return counted
-
-
-def require_unguarded(
-    bigquery: BigQuery, plan: TablePlan, behind_views: Mapping[TableName, Sequence[TableName]]
-) -> None:
-    """A copy of a guarded table would be either partial or unprotected."""
-    if plan.request.options.accept_policies:
-        return
-    tagged = [path for path, field in walk([column.source for column in plan.layout.columns]) if field.policy_tags]
-    filtered = []
-    for table in {read.table.name: read.table for read in plan.reads}.values():
-        filtered += [table.name] if table.stored and bigquery.has_row_policies(table.name) else []
-        for name in behind_views.get(table.name, ()):
-            try:
-                filtered += [name] if bigquery.has_row_policies(name) else []
-                tagged += [
-                    f"{name.table}.{path}" for path, field in walk(bigquery.table(name).fields) if field.policy_tags
-                ]
-            except Failed as error:
-                # An authorised view hides the tables behind it on purpose.
-                if error.reason != "permission_denied":
-                    raise
-    if filtered:
-        cause = f"{filtered[0]} has row access policies, so the copy would be partial or unprotected."
-        raise Refused(cause, "Set `accept_policies: true` to copy what this login can see.", "access_policies")
-    if tagged:
-        cause = f"Policy tags guard {', '.join(tagged)}, so the copy would be masked or unprotected."
-        raise Refused(cause, "`exclude` them, or set `accept_policies: true`.", "access_policies")
-    if behind_keys := [column.source.name for column in plan.layout.inputs if column.source.policy_tags]:
-        cause = f"Policy tags guard {', '.join(behind_keys)}, and the partitions' names would show its values."
-        raise Refused(cause, "Set `partition_by: []`, or `accept_policies: true`.", "access_policies")
