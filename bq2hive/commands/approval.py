@@ -95,6 +95,7 @@ def _comparable(outcome: Outcome, fell_back: bool, site: Site) -> list[str]:
     name = hiveql.table_name(Target(*outcome.target.split(".")))
     afterwards = {template.replace("{table}", name) for template in site.hive.after_publish}
     changing = (s for s in outcome.ddl if s not in afterwards and not _NOT_A_CHANGE.match(s))
+    changing = (statement for statement in changing if not statement.endswith(hiveql.FORGET_STATISTICS))
     statements = [_LEDGER_SIZE.sub("", statement) for statement in changing]
     if fell_back:
         statements = [_FORMAT.sub("", statement) for statement in statements if not _REWRITE_STEP.match(statement)]

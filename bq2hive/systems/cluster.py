@@ -193,7 +193,9 @@ class Cluster:
             fast = self._has_fast_options
             locked = f"exec 9>{lock}; command -v flock >/dev/null && flock 9\n({script(fast)}\n); status=$?\n"
             finished = self._shell.run(f"{locked}rm -f {lock}; exit $status", given())
-            unknown_option = r"Illegal option|Unrecognized option|/-(direct|numListstatusThreads)\b"
+            unknown_option = (
+                r"Illegal option|Unrecognized option|(?<![\w-])-(direct|numListstatusThreads) doesn't exist"
+            )
             if not (fast and finished.status and re.search(unknown_option, "\n".join(finished.errors))):
                 return _require_success(f"Copying with {program}", finished)
             self._has_fast_options = False

@@ -93,6 +93,8 @@ class Hive:
 
         `just_before` is called once a session is free, and may raise to hold the statement back.
         """
+        if sql.endswith(hiveql.FORGET_STATISTICS) and self.is_spark:
+            return  # Spark lacks the statement, and answers no query from statistics
         if sql.endswith(") CASCADE") and self.is_spark:
             sql = sql.removesuffix(" CASCADE")  # Spark's partitions have no columns of their own, and it lacks the word
         self._run(sql, _settings_for(sql, job), job=job, just_before=just_before)

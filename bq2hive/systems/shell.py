@@ -54,7 +54,10 @@ class Shell:
             )
 
     def command(self, script: str) -> str:
-        return shlex.join(["sh", "-c", f"{self._preamble}echo {_OUTPUT_STARTS}; ({script}\n)"])
+        """The login shell reads this first, and tcsh takes no line break or `!` inside quotes, so they are escaped."""
+        whole = f"{self._preamble}echo {_OUTPUT_STARTS}; ({script}\n)"
+        escaped = re.sub(r"[\\\n!]", lambda found: f"\\0{ord(found[0]):03o}", whole)
+        return shlex.join(["sh", "-c", 'eval "shift; $(printf %b "$1")"', "sh", escaped])
 
     def run(self, script: str, given: Iterable[bytes] = ()) -> Finished:
         """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three."""

@@ -27,7 +27,7 @@ POINTS = int(os.environ.get("BQ2HIVE_CRASH_POINTS", 5))
 ROWS = 20
 # One table switches its location, one switches partitions, and one has a new description and so is swapped.
 TABLES = ("flat", "parts", "swapped")
-CALLS_IN_A_RUN, LEASE_SECONDS = 76, 4
+CALLS_IN_A_RUN, LEASE_SECONDS = 80, 4
 
 
 def load(rig, version):

@@ -157,6 +157,8 @@ class MemoryHive:
             for value in re.findall(_SPEC, clause):
                 if (folder := table.partitions.pop(_values(value), None)) and table.owns_its_files:
                     self.remove(folder)
+        elif re.fullmatch(rf"{_SPEC} UPDATE STATISTICS .*", clause):
+            pass
         elif moved := re.fullmatch(rf"{_SPEC} SET LOCATION '(.*)'", clause):
             assert _values(moved[1]) in table.partitions
             table.partitions[_values(moved[1])] = moved[2]

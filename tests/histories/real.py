@@ -87,7 +87,7 @@ class RealWorld:
         columns, keys = self._columns()
         given = {"id": row.id, "ver": row.ver, "d": f"'{row.d}'"}
         values = ", ".join(f"CAST({given.get(name, 'NULL')} AS {kind}) AS {name}" for name, kind in columns)
-        self._rig.sql("SET hive.stats.autogather=false", f"INSERT INTO TABLE t {_spec(keys, row.d)} SELECT {values}")
+        self._rig.sql(f"INSERT INTO TABLE t {_spec(keys, row.d)} SELECT {values}")
 
     def drop_partition(self, day):
         if keys := self._columns()[1]:

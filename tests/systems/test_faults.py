@@ -1,6 +1,7 @@
 """Outside systems that fail: each gives one clear message or is ridden out, and the published table stays whole."""
 
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 from bq2hive.core.config.site import Master, Site
 from bq2hive.core.config.userfiles import load_yaml
-from bq2hive.sandbox import processes, sshd
+from bq2hive.sandbox import processes, sshd, toolchain
 from bq2hive.steps.transfer import transfer
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.shell import Shell
@@ -196,7 +197,13 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
 
 @pytest.mark.hives("3.1")
 def test_an_old_distcp_without_the_fast_options(published):
-    script = 'case "$*" in *-direct*) echo "Unrecognized option: -direct" >&2; exit 255;; esac; exec $REAL "$@"'
+    """Hadoop 3.1's own distcp answers the command that has them."""
+    distcp = toolchain.jars("old-distcp", toolchain.JarSet(("org.apache.hadoop:hadoop-distcp:3.1.0",)))
+    hadoop = toolchain.jars("hive-3.1", toolchain.HIVE_JARS["3.1"])
+    logging = f"-Dlog4j.configuration=file:{published.root}/hadoop/log4j.properties"
+    old = f"{toolchain.jdk(8)}/java {logging} -cp '{distcp}/*:{hadoop}/*' org.apache.hadoop.tools.DistCp"
+    local = f"-direct -numListstatusThreads 40 {published.folder} {published.folder}/copy"
+    script = f'case "$*" in *-direct*) exec {old} -update -skipcrccheck {local};; esac; exec $REAL "$@"'
     published.publish(
         site=published.replace_program("hadoop", script)
         | {"transfer": "distcp", "distcp": {"queue": "etl"}, "bandwidth": "5MB"}
@@ -235,6 +242,16 @@ def test_a_command_that_floods_both_outputs_returns_its_telling_lines(rig, over_
     noise = "yes 'INFO all is well' | head -c 5000000"
     finished = shell.run(f"{noise} >&2; echo >&2; echo 'Error: the cause' >&2; {noise}; {noise} >&2; exit 1")
     assert (finished.status, len(finished.output), finished.telling_lines()) == (1, 5_000_000, "  Error: the cause")
+
+
+@pytest.mark.cluster
+def test_a_login_shell_that_is_tcsh():
+    text = "it's!! \\n $HOME `x`\n%s"
+    command = Shell(Master(setup="greeting=hello\ntrue"), None).command(
+        f'echo "$greeting $#"\nprintf %s {shlex.quote(text)}'
+    )
+    done = subprocess.run(["tcsh", "-f", "-c", command], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split("\n", 1)[1]) == (0, f"hello 0\n{text}")
 
 
 def test_a_deleted_state_file_doubles_nothing(published):

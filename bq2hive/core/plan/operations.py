@@ -33,6 +33,19 @@ class UsersStatement(Statement):
     starts_a_job: bool = True
 
 
+@dataclass(frozen=True, kw_only=True)
+class DropOldTable(Statement):
+    """Before Hive 4, partitions' column statistics stay under a renamed table's first name, and block its DROP.
+
+    The published table then stands aside for a moment, so that the old one can be dropped under that name.
+    """
+
+    take_its_name_back: tuple[str, str]
+    drop_under_its_name: str
+    give_up: str
+    put_back: str
+
+
 @dataclass(frozen=True)
 class CarryGrants:
     """Grants in the metastore follow a table through a rename. Ranger's follow the name, and need nothing."""

@@ -17,6 +17,7 @@ from bq2hive.core.plan.operations import (
     CheckPartitions,
     CheckSamples,
     Digests,
+    DropOldTable,
     Operation,
     Statement,
     UsersStatement,
@@ -159,7 +160,11 @@ def switch_in_place(target: Target, old: Load, new: Ledger, listed: Collection[V
     keys, before, after = old.definition.key_names, old.locations, new.current.locations
     changed = {values: place for values, place in after.items() if before.get(values) != place}
     added = {values: place for values, place in changed.items() if values not in listed}
-    moved = (hiveql.set_location(target, keys, values, changed[values]) for values in changed if values not in added)
+    moved = []
+    for values in (values for values in changed if values not in added):
+        if keys:
+            moved.append(hiveql.forget_statistics(target, keys, values))
+        moved.append(hiveql.set_location(target, keys, values, changed[values]))
     return statements(
         [
             *hiveql.add_partitions(target, keys, added),
@@ -171,7 +176,21 @@ def switch_in_place(target: Target, old: Load, new: Ledger, listed: Collection[V
 
 
 def retire_old(target: Target) -> list[Operation]:
-    return [CarryGrants(target.working("old"), target), Statement(hiveql.drop_table(target.working("old")))]
+    old, aside = target.working("old"), target.working("aside")
+    drop = DropOldTable(
+        hiveql.drop_table(old),
+        take_its_name_back=(hiveql.rename_table(target, aside), hiveql.rename_table(old, target)),
+        drop_under_its_name=hiveql.drop_table(target),
+        give_up=hiveql.rename_table(target, old),
+        put_back=hiveql.rename_table(aside, target),
+    )
+    return [CarryGrants(old, target), drop]
+
+
+def put_back(target: Target, old_has_its_name: bool) -> list[Operation]:
+    """For a published table that a killed run left standing aside."""
+    giving_up = [hiveql.rename_table(target, target.working("old"))] if old_has_its_name else []
+    return statements([*giving_up, hiveql.rename_table(target.working("aside"), target)])
 
 
 def after_publish(target: Target, ledger: Ledger, templates: Sequence[str]) -> list[Operation]:

@@ -10,6 +10,7 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.values.partitions import DEFAULT_PARTITION, Values
 
 PARTITIONS_PER_STATEMENT = 500
+FORGET_STATISTICS = "UPDATE STATISTICS SET ('numRows'='-1')"
 
 
 def quote(name: str) -> str:
@@ -107,6 +108,11 @@ def drop_partitions(target: Target, keys: Sequence[str], partitions: Sequence[Va
 def set_location(target: Target, keys: Sequence[str], values: Values, location: str) -> str:
     partition = f" {partition_spec(keys, values)}" if keys else ""
     return f"ALTER TABLE {table_name(target)}{partition} SET LOCATION {literal(location)}"
+
+
+def forget_statistics(target: Target, keys: Sequence[str], values: Values) -> str:
+    """Hive still calls a partition's statistics accurate after SET LOCATION, and answers count(*) from them."""
+    return f"ALTER TABLE {table_name(target)} {partition_spec(keys, values)} {FORGET_STATISTICS}"
 
 
 def partition_spec(keys: Sequence[str], values: Values) -> str:

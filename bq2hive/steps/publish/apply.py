@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 
 from bq2hive.core.errors import Failed, Refused
@@ -11,6 +12,7 @@ from bq2hive.core.plan.operations import (
     CheckHasRows,
     CheckPartitions,
     CheckSamples,
+    DropOldTable,
     Operation,
     Statement,
     UsersStatement,
@@ -20,6 +22,7 @@ from bq2hive.core.stored.ledger import without_ledger
 from bq2hive.steps.check import check
 from bq2hive.systems.hive import Hive
 
+_BLOCKED_BY_STATISTICS = r"Cannot read fields from a deleted object|PART_COL_STATS"
 RequireLease = Callable[[], None]
 """Raises if another run may have the table."""
 
@@ -39,6 +42,8 @@ def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, exec
                     execute(operation)
                 except Failed as error:
                     raise _after_publish_failed(error) from error
+            case DropOldTable():
+                _drop_old_table(operation, execute)
             case Statement():
                 execute(operation)
             case CarryGrants(old, new):
@@ -55,6 +60,24 @@ def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, exec
                 if not hive.query(f"SELECT * FROM {hiveql.table_name(table)} LIMIT 1"):
                     remedy = "Reload the table from BigQuery."
                     raise Refused("The previous load's files are gone.", remedy, "no_previous_load")
+
+
+def _drop_old_table(drop: DropOldTable, execute: Callable[[Statement], None]) -> None:
+    try:
+        return execute(drop)
+    except Failed as error:
+        if not re.search(_BLOCKED_BY_STATISTICS, error.cause):
+            raise
+    for rename in drop.take_its_name_back:
+        execute(Statement(rename))
+    try:
+        execute(Statement(drop.drop_under_its_name))
+    except Failed as error:
+        if error.reason == "hive_rejected":
+            execute(Statement(drop.give_up))
+            execute(Statement(drop.put_back))
+        raise
+    return execute(Statement(drop.put_back))
 
 
 def _after_publish_failed(error: Failed) -> Failed:

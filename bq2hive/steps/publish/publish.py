@@ -121,6 +121,9 @@ class Publisher:
         target, prefix = self.target, self.target.working("").table
         working = {name.removeprefix(prefix) for name in tables if name.startswith(prefix)} - {"before"}
         exists = target.table in tables
+        if "aside" in working:
+            self.apply(switching.put_back(target, old_has_its_name=exists))
+            working, exists = working - {"aside"} | ({"old"} if exists else set()), True
         if "old" in working and not exists:
             # The old table steps aside only after the shadow has passed its checks.
             successor = "new" if "new" in working else "old"

@@ -49,6 +49,8 @@ class Catalog:
     def look_up(self, target: Target) -> HiveTable:
         """Between the two renames of a swap, the checked shadow stands for the table."""
         tables = self.tables(target.database)
+        if target.working("aside").table in tables:
+            return look_at(self._hive, target, target.working("aside"))
         if target.table in tables:
             return look_at(self._hive, target, target)
         if {target.working("old").table, target.working("new").table} <= tables:
