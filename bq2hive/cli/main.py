@@ -9,11 +9,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
 import typer
 
 from bq2hive.cli import files, migration, sandbox, setup, upkeep
+from bq2hive.cli.endings import Interrupted
 from bq2hive.core.errors import UsageError, explained
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -47,9 +49,11 @@ def _before_any_command(
 
 
 def _interrupt(number: int, frame: object) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    os.write(2, b"\nStopping. Nothing is half published, and the next run goes on from here.\n")
-    raise SystemExit(128 + number)
+    # A closing terminal may send SIGHUP twice. Any other signal ends the process at once the second time.
+    signal.signal(number, signal.SIG_IGN if number == signal.SIGHUP else signal.SIG_DFL)
+    with suppress(OSError):
+        os.write(2, b"\nStopping. Nothing is half published, and the next run goes on from here.\n")
+    raise Interrupted(128 + number)
 
 
 def main() -> None:
@@ -58,24 +62,32 @@ def main() -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     gc.set_threshold(50_000)  # by default Python searches its imports for garbage hundreds of times
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # cron may give a locale that lacks a table's letters
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # cron may give an ASCII locale
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
     try:
         app(prog_name="bq2hive")
+    except Interrupted as ending:
+        _print_document(
+            [outcome.to_json() for outcome in ending.outcomes], "The command was interrupted.", "interrupted"
+        )
+        raise
+    except SystemExit as ending:
+        if ending.code == 2:
+            _print_document([], "The command line is wrong; standard error says how.", "bad_usage")
+        raise
     except Exception as caught:
         error = explained(caught)
         print(f"Error: {error}", file=sys.stderr)
         if error.examples:
             print(f"For example: {error.examples}", file=sys.stderr)
-        if "--json" in sys.argv:
-            print(
-                json.dumps(
-                    {
-                        "tables": [],
-                        "error": str(error),
-                        "reason": "bad_usage" if isinstance(error, UsageError) else error.reason,
-                    }
-                )
-            )
+        _print_document([], str(error), "bad_usage" if isinstance(error, UsageError) else error.reason)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _print_document(tables: list[dict[str, Any]], error: str, reason: str) -> None:
+    """However a command ends, --json gets its one document."""
+    if "--json" in sys.argv:
+        with suppress(OSError):
+            print(json.dumps({"tables": tables, "error": error, "reason": reason}), flush=True)

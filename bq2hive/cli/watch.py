@@ -8,9 +8,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from bq2hive.cli.endings import Interrupted
 from bq2hive.cli.summary import one_line, printable
 from bq2hive.commands.progress import Progress
 from bq2hive.core.sizes import counted, duration_text, size_text
@@ -26,10 +27,15 @@ _STAGES = {
 }
 
 
+def _tell(line: str) -> None:
+    # A terminal that has gone must not stop a table half way.
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because the live display puts itself in its place.
-        print(printable(self.format(record), keep_lines=True), file=sys.stderr, flush=True)
+        _tell(printable(self.format(record), keep_lines=True))
 
 
 def set_up_logging(verbose: bool) -> None:
@@ -43,14 +49,14 @@ def set_up_logging(verbose: bool) -> None:
 class Watcher(Progress):
     def __init__(self) -> None:
         self._lock, self._started = threading.Lock(), time.monotonic()
-        self._work: Sequence[Outcome] = ()
+        self.work: Sequence[Outcome] = ()
         self._stages: dict[str, str] = {}
         self._read: Counter[str] = Counter()
         self._done: set[str] = set()
         self._rows, self._share, self._due = 0, 0.0, 0.0
 
     def planned(self, outcomes: Sequence[Outcome]) -> None:
-        self._work, self._started = outcomes, time.monotonic()
+        self.work, self._started = outcomes, time.monotonic()
 
     def stage(self, outcome: Outcome, name: str) -> None:
         with self._lock:
@@ -65,27 +71,27 @@ class Watcher(Progress):
         with self._lock:
             self._stages.pop(outcome.target, None)
             self._done.add(outcome.target)
-            print(f"[{len(self._done)}/{len(self._work)}] {one_line(outcome)}", file=sys.stderr, flush=True)
+            _tell(f"[{len(self._done)}/{len(self.work)}] {one_line(outcome)}")
 
     def status(self) -> tuple[float, str]:
         """The share of the work that is done, and a line about it. Reading counts as half of a table's work."""
         with self._lock:
             done = total = 0.0
-            for outcome in self._work:
+            for outcome in self.work:
                 weight = outcome.bytes_to_read + (1 << 20)
                 read = min(1, self._read[outcome.target] / max(outcome.bytes_to_read, 1))
                 shares = {"transfer": 0.5, "publish": 0.9}.get(self._stages.get(outcome.target, ""), read / 2)
                 done, total = done + weight * (1 if outcome.target in self._done else shares), total + weight
             stages = ", ".join(f"{count} {_STAGES[name]}" for name, count in Counter(self._stages.values()).items())
             size = size_text(self._read.total())
-        if not self._work:
+        if not self.work:
             return 0, "Planning"
         # A copy reports nothing until it ends, so the estimate counts down from the last news instead of growing.
         now = time.monotonic()
         if done and done / total != self._share:
             self._share, self._due = done / total, self._started + (now - self._started) * total / done
         left = f", about {duration_text(self._due - now)} left" if self._due > now else ""
-        counts = f"{len(self._done)}/{counted(len(self._work), 'table')}, {counted(self._rows, 'row')}, {size} read"
+        counts = f"{len(self._done)}/{counted(len(self.work), 'table')}, {counted(self._rows, 'row')}, {size} read"
         return done / total, f"{counts}{left} ({stages})" if stages else f"{counts}{left}"
 
     def __rich__(self) -> Any:
@@ -99,21 +105,32 @@ class Watcher(Progress):
 
 @contextmanager
 def watching() -> Iterator[Progress]:
-    watcher, stop = Watcher(), threading.Event()
+    watcher = Watcher()
+    try:
+        with _showing(watcher):
+            yield watcher
+    except Interrupted as ending:
+        ending.outcomes = watcher.work
+        raise
+
+
+@contextmanager
+def _showing(watcher: Watcher) -> Iterator[None]:
+    stop = threading.Event()
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.live import Live
 
         with Live(watcher, console=Console(stderr=True), transient=True, redirect_stdout=False):
-            yield watcher
+            yield
         return
 
     def report() -> None:
         while not stop.wait(_PLAIN_EVERY_SECONDS):
-            print(watcher.status()[1], file=sys.stderr, flush=True)
+            _tell(watcher.status()[1])
 
     threading.Thread(target=report, daemon=True).start()
     try:
-        yield watcher
+        yield
     finally:
         stop.set()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
@@ -37,6 +38,7 @@ from bq2hive.systems.retries import retried
 from bq2hive.systems.storage import Bucket
 
 MAX_FILES = 20_000
+_REBUILD = "rebuild the table from the files that are there now with --force"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,13 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
         def lease_and_attempt(*_: object) -> None:
             if not dry_run and (elsewhere := resources.take_lease([request.target])):
                 raise elsewhere[request.target]
-            retried(site.tuning, attempt)
+            try:
+                retried(site.tuning, attempt)
+            except Refused as error:
+                if not error.columns_as_text:
+                    raise
+                options = shlex.join(word for path in error.columns_as_text for word in ("--as-text", path))
+                raise Refused(error.cause, f"Keep as text with `{options}`.", error.reason, error.examples) from None
 
         resources.progress.planned([outcome])
         resources.for_each([(outcome, request)], lease_and_attempt, "import")
@@ -93,8 +101,10 @@ def _plan(
         raise Refused(
             f"One table takes at most {MAX_FILES:,} files.", "Import into one table for each year.", "too_many_files"
         )
-    new, by_path = {key: export for key, export in files.items() if key not in known}, request.day_column is None
+    new = {key: export for key, export in files.items() if key not in known}
+    by_path = request.day_column is None and _days_are_in_paths(new.values(), old)
     if not in_hive.ledger or in_hive.ledger.source == str(source):
+        _require_same_days(request, old)
         _require_each_row_once(bucket, files, old, by_path)
     with ThreadPoolExecutor(16) as pool:
         schemas = dict(zip(new, pool.map(partial(exports.fields_of, bucket), new.values()), strict=True))
@@ -120,17 +130,30 @@ def imported_source(target: Target) -> TableName:
     return TableName("gs", "import", target.table)
 
 
-def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Load | None, by_path: bool) -> None:
-    rebuild, known = "rebuild the table from the files that are there now with --force", old.units if old else {}
-    if old and by_path != bool(old.partitioning):
-        was = "their paths" if old.partitioning else f"the column {old.keys[0].source}"
-        remedy = f"{'Leave out' if old.partitioning else 'Repeat'} --day-column, or {rebuild}."
+def _days_are_in_paths(new: Collection[Export], old: Load | None) -> bool:
+    """Files with no day at all make an unpartitioned table."""
+    by_path = bool(old.partitioning) if old else any(export.day for export in new)
+    if by_path and (undated := next((export for export in new if not export.day), None)):
+        remedy = "Leave it out with a narrower pattern, or name a column with --day-column."
+        raise Refused(f"There is no day in the path {undated.path}, as there is in others.", remedy, "bad_file")
+    return by_path
+
+
+def _require_same_days(request: Import, old: Load | None) -> None:
+    by_column = bool(old and old.keys and not old.partitioning)
+    if old and by_column != bool(request.day_column):
+        was = f"the column {old.keys[0].source}" if by_column else "their paths" if old.keys else "nowhere"
+        remedy = f"{'Repeat' if by_column else 'Leave out'} --day-column, or {_REBUILD}."
         raise Refused(f"The files so far took their day from {was}.", remedy, "needs_force")
+
+
+def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Load | None, by_path: bool) -> None:
+    known = old.units if old else {}
     imported, first_of = {unit.fingerprint for unit in known.values()}, dict[str, Export]()
     for key, file in files.items():
         if key in known and str(known[key].fingerprint).split()[0] != file.checksum:
             remedy = (
-                f"Put the old one back, or {rebuild}. Under another name, its rows would be added to the old one's."
+                f"Put the old one back, or {_REBUILD}. Under another name, its rows would be added to the old one's."
             )
             raise Refused(f"{file.path} has changed since it was imported.", remedy, "needs_force")
         if key in known:

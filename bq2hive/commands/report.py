@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -29,7 +30,8 @@ def write_report(result: Result, site: Site, page: Path, never: Path) -> list[Pa
         raise UsageError(f"The report would overwrite the manifest {never}.", "Name another file with --out.")
     records = [_record(outcome) for outcome in result.tables]
     about = {"written": time_text(time.time() * 1000), "project": site.bigquery.project, "hive": site.hive.address}
-    texts = (_page(about, records, result.tables), json.dumps(about | {"tables": records}, indent=1), _csv(records))
+    as_json = json.dumps(about | {"tables": records}, indent=1)
+    texts = (_harmless(_page(about, records, result.tables)), as_json, _harmless(_csv(records)))
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         for path, text in zip(paths, texts, strict=True):
@@ -50,6 +52,11 @@ def proof_of(outcome: Outcome) -> str:
     if "digests_of_new_rows" in outcome.checks:
         return "new rows proved"
     return "counted only" if outcome.checks else "no record"
+
+
+def _harmless(text: str) -> str:
+    """A description may hold characters that steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:

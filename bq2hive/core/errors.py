@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+from collections.abc import Iterable
 
 
 class Bq2HiveError(Exception):
@@ -30,6 +31,13 @@ class UsageError(Bq2HiveError):
 
 class Refused(Bq2HiveError):
     """Going on would change a value, lose a row or replace something that is not ours."""
+
+    columns_as_text: tuple[str, ...] = ()
+
+    def unless_as_text(self, columns: Iterable[str]) -> Refused:
+        """Says which columns must become text, for a command that has no manifest to word its own remedy."""
+        self.columns_as_text = tuple(columns)
+        return self
 
 
 class Failed(Bq2HiveError):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from bq2hive.core.config.hive_url import address_in, without_secrets
 from bq2hive.core.errors import UsageError
 from bq2hive.core.stored.outcome import Outcome
 
+log = logging.getLogger(__name__)
 VERSION = 1
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS memos (site TEXT, key TEXT, value TEXT, PRIMARY KEY (site, key));
@@ -41,15 +44,18 @@ class State:
                 self._database.executescript(_SCHEMA)
             self._database.execute("PRAGMA synchronous = OFF")
             self._remove_urls()
+            if writable:
+                self._database.execute(f"PRAGMA user_version = {VERSION}")  # a full or read-only folder shows now
         except (OSError, sqlite3.Error) as error:
-            remedy = "Delete it, which loses only history, or name another `state_dir` in the site file."
+            remedy = "Make room, or name another `state_dir` in the site file. Deleting it loses only history."
             raise UsageError(f"Cannot use {path}: {error}.", remedy) from None
 
     def recall(self, key: str) -> str | None:
         return next((row[0] for row in self._run("SELECT value FROM memos WHERE site = ? AND key = ?", key)), None)
 
     def remember(self, key: str, value: str) -> None:
-        self._run("REPLACE INTO memos VALUES (?, ?, ?)", key, value)
+        with _or_warn():
+            self._run("REPLACE INTO memos VALUES (?, ?, ?)", key, value)
 
     def forget(self, prefix: str) -> None:
         self._run("DELETE FROM memos WHERE site = ? AND key >= ? AND key < ?", prefix, prefix + "\uffff")
@@ -59,7 +65,7 @@ class State:
         rows = [
             row for row, outcome in zip(rows, outcomes, strict=True) if outcome.status not in ("unchanged", "skipped")
         ]
-        with self._lock, self._database:
+        with _or_warn(), self._lock, self._database:
             self._database.execute("BEGIN IMMEDIATE")
             self._database.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)", rows)
 
@@ -86,6 +92,15 @@ class State:
     def _run(self, sql: str, *values: Any) -> list[Any]:
         with self._lock:
             return self._database.execute(sql, (self._site, *values)).fetchall()
+
+
+@contextmanager
+def _or_warn() -> Iterator[None]:
+    """A folder that fills up during a run must not hide what the run did."""
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        log.warning("Cannot write to `state_dir` (%s), so the report will lack this run's checks.", error)
 
 
 def _stored(outcome: Outcome) -> dict[str, Any]:

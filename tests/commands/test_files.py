@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
+from bq2hive.steps.extract.exports import Export
+
 from rig import by_day, ids
 
 _LOGICAL = {
@@ -107,6 +109,55 @@ def test_parquet_and_orc_by_a_column_and_a_damaged_file(rig):
     assert rig.imported("--day-column", "d")["reason"] == "bad_file" and rig.rows("t") == expected
 
 
+def upload_parquet(rig, name, **columns):
+    pq.write_table(pa.table(columns), data := io.BytesIO())
+    rig.upload(name, data.getvalue())
+
+
+@pytest.mark.hives("3.1")
+def test_an_array_that_starts_with_null_is_the_same_in_a_job(rig):
+    upload_parquet(rig, "20240101/x.parquet", id=[1, 2, 3], a=[[1, 2, 3], [None, 1], [4]])
+    assert rig.imported()["status"] == "published"
+    assert rig.sql("SELECT id, a FROM t ORDER BY id") == [(1, "[1,2,3]"), (2, "[null,1]"), (3, "[4]")]
+
+
+@pytest.mark.parametrize("row", [0, 5])
+def test_a_time_in_the_wrong_unit_is_refused(rig, row):
+    times = [1_705_000_000 * 10**6] * 6
+    times[row] *= 1000
+    upload_parquet(rig, "20240101/x.parquet", seen=pa.array(times, pa.timestamp("us")))
+    table = rig.imported()
+    assert table["reason"] == "bad_file" and "column seen" in table["error"]
+
+
+@pytest.mark.parametrize(
+    ("path", "day"),
+    [
+        ("events_20240115000000000000.parquet", date(2024, 1, 15)),
+        ("t$2024011510/000000000000.parquet", date(2024, 1, 15)),
+        ("20240101/part-2024011510.avro", date(2024, 1, 1)),
+        ("x-000000000000.parquet", None),
+    ],
+)
+def test_the_day_in_a_path(path, day):
+    assert Export(path, 1, "").day == day
+
+
+def test_files_with_no_day_make_an_unpartitioned_table_of_any_plain_type(rig):
+    for number in (1, 2):
+        half, fixed = pa.array([number + 0.5], pa.float16()), pa.array([b"ab"], pa.binary(2))
+        upload_parquet(rig, f"x-00000000000{number}.parquet", half=half, fixed=fixed)
+        assert rig.imported()["rows"] == number
+    assert rig.rows("t") == [(1.5, b"ab"), (2.5, b"ab")]
+
+
+def test_the_remedy_of_a_refused_import_is_one_of_its_options(rig):
+    upload_parquet(rig, "20240101/x.parquet", n=[1])
+    upload_parquet(rig, "20240102/x.parquet", n=["one"])
+    options = re.search(r"`(--as-text .*)`", rig.imported()["error"])[1].split()
+    assert rig.imported(*options)["status"] == "published" and rig.rows("t", "n") == [("1",), ("one",)]
+
+
 def put(rig, files, **options):
     for name, rows in files.items():
         path = rig.folder / "theirs" / name
@@ -155,7 +206,9 @@ def test_register_then_recover(rig):
             "would move to the zone",
         ),
         ("x.orc", {"s": [{"timeOnSite": 7}]}, {}, "s.timeOnSite is not in lower case"),
-        ("x.parquet", {"id": [1]}, {"compression": "zstd"}, "cannot read the files"),
+        ("x.parquet", {"id": [1]}, {"compression": "zstd"}, "x.parquet: it is compressed with zstd"),
+        ("x.parquet", {"a": [[1, 2], None, [4]]}, {}, "a is an array that may be empty or hold NULLs"),
+        ("x.parquet", {"a": [[1, 2, 3], [None, 1], [4]]}, {}, "a is an array that may be empty or hold NULLs"),
     ],
 )
 def test_register_refuses_what_this_hive_would_misread(rig, name, rows, options, words):

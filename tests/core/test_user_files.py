@@ -48,12 +48,26 @@ def saved(folder, name, content):
         ("tables: [{source: a.b, types: {x: 'decimal(39,0)'}}]\n", "38 digits at most"),
         ("tables:\n- source: a.b\n  where:\n", "m.yaml:3: `tables.where`: is blank"),
         ("tables: [{source: a.b, where: \"x = '(') OR (TRUE\"}]", "matching brackets"),
+        ("tables:\n- source:\xa0a.b\n", "m.yaml:2: there is a no-break space"),
         ("", "expected keys such as `tables:`"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         load_manifest(saved(tmp_path, "m.yaml", text))
+
+
+def test_a_row_that_starts_with_a_hash_is_skipped_only_if_it_is_plainly_a_comment(tmp_path):
+    for text in ("source,notes\n#a.old,gone\na.b,#7\n", "notes,source\n# first wave\nx,a.b\n"):
+        assert [entry.source for entry in load_manifest(saved(tmp_path, "m.csv", text)).tables] == ["a.b"]
+    with pytest.raises(UsageError, match=r"m\.csv:2: this row starts with #"):
+        load_manifest(saved(tmp_path, "m.csv", "notes,source\n#4521 first wave,a.b\nsecond,a.c\n"))
+
+
+def test_a_spreadsheet_accepts_policies_by_a_word_or_by_columns(tmp_path):
+    text = 'source,accept_policies\na.a,TRUE\na.b,no\na.c,"ssn, iban"\n'
+    accepted = [entry.accept_policies for entry in load_manifest(saved(tmp_path, "m.csv", text)).tables]
+    assert accepted == [True, False, ["ssn", "iban"]]
 
 
 def test_both_files_are_checked_before_anything_connects(tmp_path):

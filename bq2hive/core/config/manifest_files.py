@@ -52,8 +52,14 @@ def _entries(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         if name and header.count(name) > 1:
             raise UsageError(f"{path}:{header_line}: the column `{name}` is there twice.", "Remove one.")
     for line, cells in _rows(text, delimiter):
-        if line <= header_line or not any(cells) or cells[0].startswith("#") or list(map(_key, cells)) == header:
+        if line <= header_line or not any(cells) or list(map(_key, cells)) == header:
             continue
+        if cells[0].startswith("#"):
+            row = dict(zip(header, cells, strict=False))
+            if header[0] in ("source", *_NAME_PARTS) or not (row.get("source") or row.get("table")):
+                continue
+            cause = f"{path}:{line}: this row starts with # and names a table, so it may or may not be a comment."
+            raise UsageError(cause, "Take the # away to move the table, or delete the row.")
         if any(cell for number, cell in enumerate(cells) if number >= len(header) or not header[number]):
             remedy = "Quote a cell that holds the separator, and head each column, one of them with `source`."
             raise UsageError(f"{path}:{line}: a value stands under no heading.", remedy)

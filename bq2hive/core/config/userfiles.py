@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -79,6 +81,9 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 def load_yaml(path: Path, model: type[Model], overrides: Mapping[str, Any] | None = None) -> Model:
     text = read_text(path)
+    if found := re.search(r"(?m)^[ -]*(?:\w+:?)?([^\S\x00-\x7f])", text):
+        line, name = text.count("\n", 0, found.start()) + 1, unicodedata.name(found[1], "unusual space").lower()
+        raise UsageError(f"{path}:{line}: there is a {name} where YAML needs a plain one.", "Type it again.")
     try:
         _check_limits(path, text)
         data = YAML(typ="safe").load(text)

@@ -31,7 +31,9 @@ class Merger:
         if self.conflicts:
             cause = f"Types have changed, and neither holds all of the other: {'; '.join(self.conflicts.values())}."
             as_text = ", ".join(f"{path}: string" for path in self.conflicts)
-            raise Refused(cause, f"Set `types: {{{as_text}}}`, or exclude them.{other_remedy}", "type_changed")
+            raise Refused(
+                cause, f"Set `types: {{{as_text}}}`, or exclude them.{other_remedy}", "type_changed"
+            ).unless_as_text(self.conflicts)
 
     def _merge_field(self, old: Field, new: Field, where: str, parent: str) -> Field:
         path = parent + old.name.lower()

@@ -113,7 +113,7 @@ def _refusal(plan: TablePlan, profile_of: ProfileOf, found: Findings) -> Refused
         remedy,
         "unsupported_value",
         examples="; ".join(f"{paths[path]} = {example}" for path, (_, example) in nearest.items() if example),
-    )
+    ).unless_as_text(paths[path] for path in nearest)
 
 
 def _any_safe(candidates: Iterator[Choice], met: Collection[Hazard]) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from posixpath import basename
 
-from bq2hive.core.errors import Refused
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import paths_of
 from bq2hive.core.model.types import hive_columns_of
@@ -21,7 +20,7 @@ from bq2hive.core.sql.digest import total_digest
 from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit, files_signature
 from bq2hive.core.values.encodings import Encoding
 from bq2hive.core.values.hazards import Findings
-from bq2hive.core.values.partitions import MAX_PARTITIONS, Values, folder_name, sort_key
+from bq2hive.core.values.partitions import MAX_PARTITIONS, Values, folder_name, sort_key, too_many_partitions
 
 
 def keys_with_column(plan: TablePlan, written: Written) -> tuple[str, ...]:
@@ -122,11 +121,6 @@ def next_ledger(plan: TablePlan, load: Load) -> Ledger:
     previous = old if old and old.definition.external and load.definition.external else None
     due = find(plan.changes, RunAfterPublish) is not None
     return Ledger(str(request.source), str(request.target), load, previous, after_publish_due=due)
-
-
-def too_many_partitions() -> Refused:
-    cause = f"The table would have more than {MAX_PARTITIONS:,} partitions."
-    return Refused(cause, "Choose a coarser `partition_by`.", "too_many_partitions")
 
 
 def _units(plan: TablePlan, written: Written, partitions: Sequence[Partition]) -> dict[str, Unit]:

@@ -182,7 +182,7 @@ def search_hazards(
 
 
 def _wall_clock(field: Field, value: str) -> str:
-    return f"DATETIME({value}, 'UTC')" if field.type == "TIMESTAMP" else f"CAST({value} AS DATETIME)"
+    return {"TIMESTAMP": f"DATETIME({value}, 'UTC')", "DATE": f"DATETIME({value})"}.get(field.type, value)
 
 
 def _as_text(field: Field, value: str) -> str:

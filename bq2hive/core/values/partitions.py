@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bq2hive.core.errors import Refused
 from bq2hive.core.model.names import short_hash
 from bq2hive.core.values.arrays import numbers
 from bq2hive.core.values.hazards import CALENDAR_GAP_DAYS, DAY_MICROS
@@ -78,6 +79,8 @@ def split(rows: pa.Table, keys: Sequence[Key], derived: Sequence[pa.Array]) -> I
         combined = pa.array(codes * len(encoded.dictionary) + np.asarray(encoded.indices))
         codes = np.asarray(combined.dictionary_encode().indices).astype(np.int64)
     sizes = np.bincount(codes)
+    if len(sizes) > MAX_PARTITIONS:
+        raise too_many_partitions()
     starts = first_rows = np.cumsum(sizes) - sizes
     if (np.diff(codes) < 0).any():
         order = pc.sort_indices(pa.array(codes))
@@ -120,3 +123,8 @@ def describe(names: Sequence[str], values: Values) -> str:
 
 def sort_key(values: Values) -> tuple[tuple[bool, str], ...]:
     return tuple((value is None, value or "") for value in values)
+
+
+def too_many_partitions() -> Refused:
+    cause = f"The table would have more than {MAX_PARTITIONS:,} partitions."
+    return Refused(cause, "Choose a coarser `partition_by`.", "too_many_partitions")

@@ -132,9 +132,12 @@ def _designs(zone: str | None) -> Iterator[tuple[Hazard, Column, Column | None, 
     number, text = _scalar("v", "bigint"), _scalar("t", "string")
     for element, value in (("bigint", 7), ("string", "x")):
         array = _scalar("w", element, True)
-        shapes: dict[str, Any] = {"empty_array": [], "null_array": None, "null_element": [value, None]}
-        shapes |= {"long_array": [value] * 2500} | ({"lone_empty_string": [""]} if element == "string" else {})
-        for kind, odd in shapes.items():
+        shapes: list[tuple[str, Any]] = [("empty_array", []), ("null_array", None), ("long_array", [value] * 2500)]
+        # A reader may take a NULL at the start of an array for the end of it.
+        shapes += [("null_element", [value, None]), ("null_element", [None, value])]
+        if element == "string":
+            shapes.append(("lone_empty_string", [""]))
+        for kind, odd in shapes:
             lists = [[value], odd, [value, value], odd, odd]
             yield plain(kind, "array", array, lists)
             yield plain(kind, "nested", _struct("s", number, array), [{"v": 1, "w": item} for item in lists])

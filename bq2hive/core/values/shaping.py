@@ -107,7 +107,7 @@ def _convert(values: pa.Array, wanted: pa.DataType, column: Column, path: str) -
         f"Choose a wider type, or `types: {{{path}: string}}`.",
         "lossy_type",
         examples=f"{path} = {shown(to_text(values, column.source)[0])}",
-    )
+    ).unless_as_text([path])
 
 
 def _exactly(values: pa.Array, wanted: pa.DataType) -> pa.Array | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from posixpath import basename
@@ -23,6 +23,18 @@ from bq2hive.core.values.arrow_fields import field_from_arrow
 from bq2hive.systems.storage import Bucket
 
 _DAY = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?!\d)")
+# Followed by an hour, or by the twelve digits with which BigQuery numbers an export's files.
+_DAY_AND_MORE = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(\d\d)(\d\d)(?:[01]\d|2[0-3]|\d{12})(?!\d)")
+_WIDENED = (
+    (pa.types.is_time, pa.time64("us")),
+    (pa.types.is_date, pa.date32()),
+    (pa.types.is_integer, pa.int64()),
+    (pa.types.is_floating, pa.float64()),
+    (pa.types.is_null, pa.string()),
+    (pa.types.is_large_string, pa.string()),
+    (pa.types.is_large_binary, pa.binary()),
+    (pa.types.is_fixed_size_binary, pa.binary()),
+)
 
 
 @dataclass(frozen=True)
@@ -36,13 +48,11 @@ class Export:
         return f"{self.checksum} {self.bytes}" + (f" {self.day}" if with_day else "")
 
     @property
-    def day(self) -> date:
-        for parts in reversed(_DAY.findall(self.path)):
-            try:
+    def day(self) -> date | None:
+        for parts in (*reversed(_DAY.findall(self.path)), *reversed(_DAY_AND_MORE.findall(self.path))):
+            with suppress(ValueError):
                 return date(*map(int, parts))
-            except ValueError:
-                continue
-        raise Refused(f"There is no day in the path {self.path}.", "Name a column with --day-column.", "bad_file")
+        return None
 
 
 def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
@@ -67,8 +77,7 @@ def batches_of(bucket: Bucket, export: Export) -> Iterator[pa.RecordBatch]:
         plain = pa.schema([(field.name, _plain(field.type)) for field in opened.schema])
         for batch in opened.batches:
             batch = batch if batch.schema.types == plain.types else batch.cast(plain)
-            if opened.may_be_julian:
-                calendars.require_no_old_times(export.path, batch)
+            calendars.require_true_times(export.path, batch, opened.may_be_julian)
             yield batch
 
 
@@ -135,11 +144,4 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return _plain(kind.value_type)
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "UTC")
-    wider = {"large_string": pa.string(), "large_binary": pa.binary(), "float": pa.float64(), "null": pa.string()}
-    return (
-        pa.time64("us")
-        if pa.types.is_time(kind)
-        else pa.int64()
-        if pa.types.is_integer(kind)
-        else wider.get(str(kind), kind)
-    )
+    return next((wider for is_of_kind, wider in _WIDENED if is_of_kind(kind)), kind)

@@ -15,14 +15,13 @@ import pyarrow.compute as pc
 from bq2hive.core.errors import NeedsNewPlan
 from bq2hive.core.model.schema import PARTITION_TIME
 from bq2hive.core.model.types import Column
-from bq2hive.core.plan.loads import too_many_partitions
 from bq2hive.core.plan.records import Written
 from bq2hive.core.sql.digest import Digest, row_hashes
 from bq2hive.core.sql.googlesql import PARTITION_TIME_ALIAS
 from bq2hive.core.values import partitions
 from bq2hive.core.values.arrow_fields import arrow_paths
 from bq2hive.core.values.hazards import find_hazards
-from bq2hive.core.values.partitions import MAX_PARTITIONS, Key, Values
+from bq2hive.core.values.partitions import MAX_PARTITIONS, Key, Values, too_many_partitions
 from bq2hive.core.values.shaping import shape, single_array
 from bq2hive.steps.extract.filesink import CHUNK_BYTES
 

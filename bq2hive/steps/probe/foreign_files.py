@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import HiveColumn
 from bq2hive.core.values.encodings import HiveProfile
-from bq2hive.core.values.hazards import CALENDAR_GAP_DAYS, Hazard, is_nested
+from bq2hive.core.values.hazards import CALENDAR_GAP_DAYS, Hazard, in_table, is_nested
 from bq2hive.core.values.shaping import ARROW_TYPES, hive_type_of
 from bq2hive.steps.extract.datafiles import read_footer
+from bq2hive.steps.probe.probe import CODECS
 
 _IMPORT = "Copy the files to GCS and use `bq2hive import`, which rewrites them."
 
@@ -56,9 +57,8 @@ def require_readable(footers: Mapping[str, Footer], server: Server) -> None:
     for path, footer in footers.items():
         if (footer.format, footer.columns) != (first.format, first.columns):
             raise Refused(f"{path} and {first_path} differ in format or schema.", _IMPORT, "schema_mismatch")
-        if problems := list(
-            dict.fromkeys([*_bad_fields(footer.schema, footer.format, ""), *_bad_values(footer, server)])
-        ):
+        found = [*_bad_fields(footer.schema, footer.format, ""), *_bad_values(footer, server)]
+        if problems := list(dict.fromkeys([*found, *_bad_codecs(footer, server.profile)])):
             raise Refused(f"This Hive would misread {path}: {'; '.join(problems)}.", _IMPORT, "unsupported_value")
 
 
@@ -89,6 +89,11 @@ def _bad_values(footer: Footer, server: Server) -> Iterator[str]:
     proleptic = keys.get(b"writer.date.proleptic") == b"true" and bool(own) and not own[0].encoding.julian
     by_java = metadata.created_by.startswith("parquet-mr")
     vectorised = not any(map(is_nested, footer.schema.types))
+
+    def misread_in_arrays(kind: str) -> bool:
+        places = ["array"] if vectorised else ["nested", in_table("array", has_nested=True)]
+        return any(Hazard(kind, place) in misread for place in places)
+
     for number in range(metadata.num_columns):
         column = metadata.schema.column(number)
         chunks = [metadata.row_group(group).column(number).statistics for group in range(metadata.num_row_groups)]
@@ -108,9 +113,21 @@ def _bad_values(footer: Footer, server: Server) -> Iterator[str]:
         )
         if lowest < CALENDAR_GAP_DAYS.stop and converts != by_java and not proleptic:
             yield f"{name} holds dates before 1582 in the other calendar"
-        if column.max_repetition_level and vectorised:
-            gaps = any(not chunk or chunk.null_count for chunk in chunks)
-            if (gaps and Hazard("empty_array", "array") in misread) or (
-                is_time and Hazard("timestamp", "array") in misread
-            ):
-                yield f"{name} is an array {'of timestamps' if is_time else 'that may be empty'}"
+        if column.max_repetition_level:
+            # A footer counts empty arrays, NULL arrays and NULL elements together.
+            gaps = (
+                ("empty_array", "null_array", "null_element") if column.max_definition_level > 1 else ("empty_array",)
+            )
+            if any(not chunk or chunk.null_count for chunk in chunks) and any(misread_in_arrays(gap) for gap in gaps):
+                yield f"{name} is an array that may be empty or hold NULLs"
+            if is_time and vectorised and misread_in_arrays("timestamp"):
+                yield f"{name} is an array of timestamps"
+
+
+def _bad_codecs(footer: Footer, profile: HiveProfile | None) -> Iterator[str]:
+    """Of those that the probe tries. Any other is tried by reading the table before it is published."""
+    if footer.parquet and profile and profile.codecs:
+        groups = map(footer.parquet.row_group, range(footer.parquet.num_row_groups))
+        used = {group.column(number).compression.lower() for group in groups for number in range(group.num_columns)}
+        for codec in sorted(used.intersection(CODECS).difference(profile.codecs["parquet"])):
+            yield f"it is compressed with {codec}"

@@ -30,7 +30,7 @@ from bq2hive.systems.hive import Hive, QuerySettings
 
 log = logging.getLogger(__name__)
 FOLDER = "bq2hive-probe"
-_FORMATS, _CODECS = ("parquet", "orc"), ("zstd", "snappy", "gzip")
+_FORMATS, CODECS = ("parquet", "orc"), ("zstd", "snappy", "gzip")
 _DIRECT = [encoding for encoding in ENCODINGS.values() if not encoding.by_hive]
 _table_numbers = count()
 
@@ -51,7 +51,7 @@ class Probe:
         trials = probe_rows.trials(self.zone)
         rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in PLACES}, trials["column"][:1]
         files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in PLACES}
-        for codec in _CODECS:
+        for codec in CODECS:
             files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
         readings: list[EncodingSupport] = []
         with self._delivered(waves, files) as folder:
@@ -59,7 +59,7 @@ class Probe:
             for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
                 if _worth_trying(encoding, readings):
                     readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in PLACES}, encoding, trials)
-            codecs = {f: tuple(c for c in _CODECS if self._reads(f"{folder}/{f}-{c}", f, simplest)) for f in _FORMATS}
+            codecs = {f: tuple(c for c in CODECS if self._reads(f"{folder}/{f}-{c}", f, simplest)) for f in _FORMATS}
         return HiveProfile(_ranked(readings), codecs, self.zone)
 
     def of_hives_files(self, waves: Waves, ours: HiveProfile) -> HiveProfile:

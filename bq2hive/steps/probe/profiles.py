@@ -20,7 +20,7 @@ from bq2hive.systems.state import State
 
 log = logging.getLogger(__name__)
 # Raise this when the probe asks new questions, so that every site is asked them.
-_PROBE_VERSION = 1
+_PROBE_VERSION = 2
 _QUESTIONS = {"ours": "reads hard values", "hives": "writes hard values", "jdbc": "takes hard values as text"}
 _READER_SETTINGS = (
     "hive.execution.engine",
