@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import compileall
 import io
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 import polars
 
-from benchmarks import workloads
+from benchmarks import contest, workloads
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
 from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import analyst
@@ -21,6 +23,7 @@ from bq2hive.sandbox.made_up import FIRST_DAY
 from bq2hive.systems.connections import Connections
 
 Results = Iterator[dict[str, Any]]
+_RELEASE = "ec470cf"
 _TEN_STRINGS = ", ".join(f"c{number} STRING" for number in range(10))
 
 
@@ -151,6 +154,24 @@ def exports(root: Path, systems: Connections) -> Results:
         yield _result(f"2M rows from {file_format}", done)
 
 
+def release(root: Path, systems: Connections) -> Results:
+    """This code beside the last release's, taking turns. It needs a clone that has that commit."""
+    (released := root / "released").mkdir()
+    archive = subprocess.run(["git", "archive", _RELEASE, "bq2hive"], capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+    compileall.compile_dir(released, quiet=2)
+    contest.prepare_bytes(systems, "many", workloads.load(root, "many", 1))
+    contenders = [("release", released), ("bq2hive", None)]
+    for round_number in range(6):
+        for name, source in contenders[:: 1 if round_number % 2 else -1]:
+            entry = {"source": "many.*", "database": fresh_database()}
+            for stage, status in (("first load", "published"), ("unchanged", "unchanged")):
+                done, tables = bq2hive(root, "run", entry, source=source, state_dir=f".state-{name}")
+                assert {table["status"] for table in tables} == {status}
+                if round_number:  # the first round has the probes, and warms Hive up
+                    yield _result(stage, done, name)
+
+
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide)
+    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, release)
 }

@@ -30,11 +30,11 @@ class Timed:
     usage: dict[str, float]
 
 
-def timed(root: Path, arguments: Sequence[object], in_spark: bool = False) -> Timed:
-    """Runs Python with these arguments: this one, or that of a cluster's Spark."""
+def timed(root: Path, arguments: Sequence[object], in_spark: bool = False, source: Path | None = None) -> Timed:
+    """Runs Python with these arguments: this one, or that of a cluster's Spark. `source` holds another bq2hive."""
     spark = cluster_spark.install(root) if in_spark else None
     command = [spark.python if spark else sys.executable, *arguments]
-    env = os.environ | (spark.variables if spark else {})
+    env = os.environ | (spark.variables if spark else {}) | ({"PYTHONPATH": str(source)} if source else {})
 
     def stand_ins_cpu() -> float:
         pids = (int((root / "pids" / name).read_text().split()[0]) for name in ("bigquery", "gcs"))
@@ -66,13 +66,13 @@ def fresh_database() -> str:
 
 
 def bq2hive(
-    root: Path, command: str, entry: dict[str, Any], *options: str, **site: Any
+    root: Path, command: str, entry: dict[str, Any], *options: str, source: Path | None = None, **site: Any
 ) -> tuple[Timed, list[dict[str, Any]]]:
     """Runs one command on a manifest of one entry. `site` replaces sections of the sandbox's site."""
     (root / "bench_manifest.yaml").write_text(json.dumps({"tables": [entry]}))
     (root / "bench_site.yaml").write_text(json.dumps(YAML(typ="safe").load(root / "site.yaml") | site))
     arguments = [command, "bench_manifest.yaml", "--site", "bench_site.yaml", "--json", *options]
-    done = timed(root, ["-m", "bq2hive", *arguments], in_spark=site.get("engine") == "spark")
+    done = timed(root, ["-m", "bq2hive", *arguments], in_spark=site.get("engine") == "spark", source=source)
     return done, json.loads(done.output)["tables"]
 
 

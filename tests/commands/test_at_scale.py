@@ -97,6 +97,7 @@ def test_the_sandbox_listens_on_loopback_alone(rig):
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
 
+@pytest.mark.cluster
 def test_the_demo_shows_rows_and_leaves_no_process():
     done = command("demo")
     assert done.returncode == 0 and "12 published" in done.stdout and "12345678901234567890.123456789" in done.stdout

@@ -46,6 +46,12 @@ def on_spark(rig, **more):
 
 
 @pytest.mark.hives("3.1")
+def test_the_canary_goes_through_the_connector_too(rig, spark):
+    done = rig.cli("doctor", "--canary", site=on_spark(rig), **inside(spark))
+    assert done.returncode == 0 and "held    values" in done.stdout, done.stdout + done.stderr[-2000:]
+
+
+@pytest.mark.hives("3.1")
 def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig, spark):
     old = hard_values.table(without=(*set(hard_values.NOT_FOR_THE_CONNECTOR) - {"moment"}, "eve", "early", "skipped"))
     tables = {
@@ -72,6 +78,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig, spark):
     rig.load("dated", "id INT64, params ARRAY<STRUCT<key STRING, value STRING>>, x INT64, d DATE", dated, **by_day("d"))
     rig.load("batches", "id INT64, s STRUCT<a INT64>", [{"id": n, "s": {"a": n}} for n in range(1000)])
     rig.load("empty", "id INT64", [])
+    rig.load("my table", "id INT64", ids(1))
     entries = [
         "*",
         *({"source": name, "where": "id > 1", "exclude": ["x"]} for name in ("ingested", "dated")),
@@ -89,9 +96,8 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig, spark):
     outcomes = {table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]}
     assert {name: table["error"] for name, table in outcomes.items() if table["error"]} == {}
     by_arrow = {name for name, table in outcomes.items() if table["readers"] == ["arrow"]}
-    assert by_arrow == {"everything", "old", "ingested"} and outcomes["carried"]["readers"] == outcomes["v"][
-        "readers"
-    ] == ["connector"]
+    assert by_arrow == {"everything", "old", "ingested", "my_table"} and rig.rows("my_table") == [(1,)]
+    assert outcomes["carried"]["readers"] == outcomes["v"]["readers"] == ["connector"]
     for name, (fields, rows) in tables.items():
         assert_hive_holds(rig, name, fields, rows)
     assert rig.rows("ingested", "id, size(params), ingestion_day") == [(2, 2, "2024-01-02"), (3, 2, "2024-01-03")]
@@ -100,7 +106,7 @@ def test_the_same_tables_arrive_the_same_as_with_the_arrow_engine(rig, spark):
     assert rig.rows("v") == [(0,), (1,)]
     again = rig.run(*entries, database=f"{rig.db}_arrow")
     for name in outcomes:
-        assert rig.sql(f"DESCRIBE {name}") == rig.sql(f"DESCRIBE {again[name].target}")
+        assert rig.sql(f"DESCRIBE {name}") == rig.sql(f"DESCRIBE {again[name.replace('my_', 'my ')].target}")
     (log,) = events.glob("[!.]*")
     assert (rig.root / "tls/token").read_text() not in log.read_text() + done.stderr
 
