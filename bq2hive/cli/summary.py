@@ -165,6 +165,7 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
 def _totals(totals: dict[str, Any]) -> Iterator[str]:
     hours = f", at most {duration_text(totals['hours'] * 3600)} at the site's bandwidth" if "hours" in totals else ""
     rows, size = counted(totals["rows_to_read"], "row"), size_text(totals["bytes_to_read"])
+    rows += " and those that only a query can count" if totals["some_rows_uncounted"] else ""
     yield f"To read: {rows}, {size} uncompressed{hours}."
     left = totals["hdfs_bytes_left"]
     room = "the free space needs a login on the master" if left is None else f"{size_text(max(left, 0))} left"
@@ -175,7 +176,7 @@ def _totals(totals: dict[str, Any]) -> Iterator[str]:
     if len(unknown) < totals["tables_to_move"]:
         yield f"Google's bill: an estimate of ${totals['google_usd']:,.2f} ({parts})."
     if unknown:
-        yield f"The size and cost of {a_few(unknown)} are unknown: BigQuery does not tell what their queries will scan."
+        yield f"The size and cost of {a_few(unknown)} are unknown: BigQuery does not tell what a query over {'it' if len(unknown) == 1 else 'them'} will scan."
     if totals["bytes_staged"] >= _STAGING_WORTH_A_WARNING:
         yield "If the staging bucket has soft delete, the staged files stay billed and restorable for seven days."
     if totals["egress_counted_twice"]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError, with_config
 
 from bq2hive.core.model.schema import TableName
 from bq2hive.sandbox.webserver import ApiError
@@ -25,6 +26,7 @@ ROLES = {
 }
 
 
+@with_config(extra="forbid")
 @dataclass(frozen=True)
 class Rules:
     """`without` and `also` hold permissions, each by itself or as `PERMISSION on DATASET`.
@@ -45,11 +47,13 @@ class Rules:
     @classmethod
     def of(cls, root: Path) -> Rules:
         try:
-            return cls(**json.loads((root / FILE).read_text("utf-8-sig")))
+            return _FORM.validate_json((root / FILE).read_text("utf-8-sig"))
         except FileNotFoundError:
             return cls()
-        except (ValueError, TypeError) as error:
-            raise ApiError(400, f"The sandbox cannot use its {FILE}: {error}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise ApiError(400, f"The stand-in cannot use its {FILE}: {where} {first['msg'].lower()}") from None
 
     def holds(self, permission: str, dataset: str = "") -> bool:
         spellings = {permission, f"{permission} on {dataset}"}
@@ -83,6 +87,9 @@ class Rules:
                 f"Permission '{permission}' denied on resource (or it may not exist).",
                 "forbidden",
             )
+
+
+_FORM = TypeAdapter(Rules)
 
 
 def _denied(permission: str, kind: str, name: str) -> ApiError:

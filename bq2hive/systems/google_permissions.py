@@ -36,9 +36,10 @@ class Need(NamedTuple):
         if not commands:
             return f"The login needs {permission}."
         lines = "".join(f"\n  {shlex.join(command)}" for command in commands)
-        return (
-            f"The login needs {permission}. With MEMBER as user:ADDRESS or serviceAccount:ADDRESS, grant it by:{lines}"
-        )
+        if permission.startswith(("bigquery.tables.", "bigquery.rowAccessPolicies.")):
+            lines += "\nTo grant no more than is needed, give that role on the dataset alone."
+        member = "With MEMBER as user:ADDRESS or serviceAccount:ADDRESS"
+        return f"The login needs {permission}. {member}, grant it by:{lines}"
 
 
 def _granting(permission: str, resource: str) -> list[list[str]]:

@@ -51,6 +51,8 @@ def test_their_partition_column_and_comments_survive_a_swap_and_a_rollback(rig):
     assert (in_hive(rig), rig.rows("flat", "id, note")) == ([1, 2, 7], [(1, None)])
     assert rig.cli("rollback", rig.manifest(), "--all").returncode == 0
     assert (in_hive(rig), rig.rows("flat", "id, note")) == ([1, 2, 7], [(1, None)])
+    assert rig.cli("rollback", rig.manifest(), "--all", "--release").returncode == 0
+    assert f"no rollback restores it: d={THEIRS}" in rig.cli("plan", rig.manifest("t"), "--force", "--all").stdout
 
 
 @pytest.mark.hives("spark", "3.1")

@@ -88,7 +88,7 @@ def picoseconds(tables: Tables) -> None:
     except CouldNotSetUp as error:
         if error.reason != "google_rejected":
             raise
-        raise CouldNotSetUp("This project cannot make such a column.", reason="") from error
+        raise CouldNotSetUp(f"Not every project can make such a column. {error.cause}", reason="") from error
 
 
 def row_count(tables: Tables) -> None:

@@ -51,7 +51,7 @@ def _tried(trial: Callable[[Tables], None], tables: Tables, site: Site) -> Findi
         error = explained(caught)
         not_tried = isinstance(error, CouldNotSetUp) or _KEPT_FROM_TRYING.fullmatch(error.reason)
         reason = "assumption_broken" if isinstance(error, Broken) else error.reason
-        told = _anonymous(str(error) if not_tried else error.cause, site)
+        told = _anonymous(str(error) if _KEPT_FROM_TRYING.fullmatch(error.reason) else error.cause, site)
         return Finding(
             trial.__name__, "not tried" if not_tried else "broken", f"{TRIALS[trial]}\n{told}", reason or None
         )

@@ -33,6 +33,7 @@ def totals(outcomes: Sequence[Outcome], site: Site, space_left: int | None) -> d
     return summed | {
         "tables_to_move": len(moving),
         "rows_to_read": sum(outcome.rows_read or 0 for outcome in moving),
+        "some_rows_uncounted": any(outcome.rows_read is None for outcome in moving),
         "bytes_to_read": size,
         "google_usd": sum(value for key, value in summed.items() if key.endswith("_usd")),
         "cost_unknown": [outcome.source for outcome in moving if outcome.cost_unknown],

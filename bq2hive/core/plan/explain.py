@@ -8,7 +8,7 @@ from bq2hive.core.errors import Refused
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import walk_columns
-from bq2hive.core.plan.changes import CombinePartitions, ForgetPartitions, ReplaceTable, find
+from bq2hive.core.plan.changes import CombinePartitions, ForgetPartitions, RebuildTable, ReplaceTable, find
 from bq2hive.core.plan.modes import AddFiles, Append, Merge
 from bq2hive.core.plan.reasons import Reason, Why
 from bq2hive.core.plan.records import TablePlan
@@ -51,6 +51,8 @@ _WORDS = {
     Why.AFTER_PUBLISH_DUE: "`hive.after_publish` is still to be run",
 }
 _FORCE = "run this table with --force"
+# What people did in Hive can stop a rollback or an import too.
+_REPEAT = "repeat this command for the table with --force"
 
 
 def reason(given: Reason) -> str:
@@ -104,6 +106,9 @@ def _about_lost_rows(plan: TablePlan) -> Iterator[str]:
         return
     if forgotten := find(plan.changes, ForgetPartitions):
         yield f"Dropped in Hive, and not read again: {_partitions(old, forgotten.partitions)}."
+    added = plan.facts.hive.partitions - old.locations.keys()
+    if added and old.definition.keys and plan.facts.force and find(plan.changes, RebuildTable):
+        yield f"--force drops what was added in Hive, and no rollback restores it: {_partitions(old, added)}."
     if plan.retained:
         yield f"Kept although gone from BigQuery: {a_few(sorted(plan.retained))}."
     gone = sorted(key for key in plan.dropped if old.units[key].rows != 0)
@@ -142,7 +147,7 @@ def gone_from_source(units: Sequence[str], old: Load, reload: ReplaceTable | Non
     remedy = "Set `missing: keep` or `missing: drop`."
     if reload and reload.reason.why in _CANNOT_RETAIN:
         cause += f" The table must be reloaded ({reason(reload.reason)}), which would lose them."
-        remedy = "Undo the change, move the table to a new `target`, or set `missing: drop`."
+        remedy = f"{_undoing(reload)}, move the table to a new `target`, or set `missing: drop`."
     return Refused(cause, remedy, "source_rows_missing")
 
 
@@ -151,7 +156,7 @@ _CANNOT_RETAIN = frozenset(Why) - {Why.FORCED, Why.SOURCE_CHANGED, Why.SOURCE_CH
 
 def retained_rows_at_stake(reload: ReplaceTable | None, units: Sequence[str]) -> Refused:
     doing = f"The table must be reloaded ({reason(reload.reason)}), which" if reload else "This load"
-    remedy = "Undo the change, move the table to a new `target`, or set `missing: drop`."
+    remedy = f"{_undoing(reload)}, move the table to a new `target`, or set `missing: drop`."
     return Refused(f"{doing} would lose its kept rows: {a_few(units)}.", remedy, "kept_rows")
 
 
@@ -170,7 +175,7 @@ def fewer_rows_after_repartitioning(shortfall: int, missing: str) -> Refused:
 def history_at_stake(reload: ReplaceTable | None, needs_drop: bool) -> Refused:
     doing = f"The table must be reloaded ({reason(reload.reason)}), which" if reload else "This load"
     letting_go = f"set `missing: drop` and {_FORCE}" if needs_drop else _FORCE
-    remedy = f"Undo the change, move the table to a new `target`, or {letting_go}."
+    remedy = f"{_undoing(reload)}, move the table to a new `target`, or {letting_go}."
     return Refused(f"{doing} would lose the rows that only Hive still has.", remedy, "needs_force")
 
 
@@ -185,24 +190,31 @@ def dropped_in_hive(target: Target, old: Load, partitions: Collection[Values]) -
 def rows_changed_in_hive(old: Load, partitions: Collection[Values]) -> Refused:
     where = _partitions(old, partitions) if old.definition.keys else "the table"
     cause = f"Someone has changed the rows of {where} in Hive, and going on would discard that."
-    return Refused(cause, f"Copy what you need to another table, then {_FORCE}.", "changed_in_hive")
+    return Refused(cause, f"Copy what you need to another table, then {_REPEAT}.", "changed_in_hive")
 
 
 def partitions_added_in_hive(target: Target, old: Load, partitions: Collection[Values]) -> Refused:
     cause = f"Someone added {_partitions(old, partitions)} in Hive, and going on would discard that."
-    remedy = f"Copy what you need to another table. Then drop it with ALTER TABLE {target} DROP PARTITION, or {_FORCE}."
+    remedy = (
+        f"Copy what you need to another table. Then drop it with ALTER TABLE {target} DROP PARTITION, or {_REPEAT}."
+    )
     return Refused(cause, remedy, "changed_in_hive")
 
 
 def columns_changed_in_hive(names: Sequence[str]) -> Refused:
     cause = f"Someone added or changed the column {a_few(names)} in Hive, and going on would discard that."
-    return Refused(cause, f"Undo it with ALTER TABLE, or {_FORCE}.", "changed_in_hive")
+    return Refused(cause, f"Undo it with ALTER TABLE, or {_REPEAT}.", "changed_in_hive")
 
 
 def purges_on_drop(target: Target) -> Refused:
     cause = "Someone has set the table so that Hive deletes its files with it, and a load would lose those it needs."
     remedy = f"Run: ALTER TABLE {target} SET TBLPROPERTIES ('EXTERNAL'='TRUE', 'external.table.purge'='false')"
     return Refused(cause, remedy, "changed_in_hive")
+
+
+def _undoing(reload: ReplaceTable | None) -> str:
+    widened = reload and reload.reason.why == Why.WIDENED
+    return "Name its old Hive type under `types`" if widened else "Undo the change"
 
 
 def _partitions(old: Load, partitions: Collection[Values]) -> str:
