@@ -176,7 +176,7 @@ def _totals(totals: dict[str, Any]) -> Iterator[str]:
     if len(unknown) < totals["tables_to_move"]:
         yield f"Google's bill: an estimate of ${totals['google_usd']:,.2f} ({parts})."
     if unknown:
-        yield f"The size and cost of {a_few(unknown)} are unknown: BigQuery does not tell what a query over {'it' if len(unknown) == 1 else 'them'} will scan."
+        yield f"The size and cost of {a_few(unknown)} are unknown: BigQuery does not tell what a query will scan."
     if totals["bytes_staged"] >= _STAGING_WORTH_A_WARNING:
         yield "If the staging bucket has soft delete, the staged files stay billed and restorable for seven days."
     if totals["egress_counted_twice"]:

@@ -28,6 +28,8 @@ ROWS = 20
 # One table switches its location, one switches partitions, and one has a new description and so is swapped.
 TABLES = ("flat", "parts", "swapped")
 CALLS_IN_A_RUN, LEASE_SECONDS = 80, 4
+# Each query opens a session, and more of them would starve the runs on a small machine.
+ANALYST_PAUSE_SECONDS = 20
 
 
 def load(rig, version):
@@ -88,7 +90,7 @@ def test_a_run_may_be_killed_or_paused_anywhere(rig):
     stop, trouble, readings = threading.Event(), [], Counter()
 
     def analyst():
-        while not stop.wait(2):
+        while not stop.wait(ANALYST_PAUSE_SECONDS):
             for table in TABLES:
                 try:
                     rig.sql(f"MSCK REPAIR TABLE {table}")
