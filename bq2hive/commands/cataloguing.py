@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from posixpath import dirname
 
 from bq2hive.commands.resources import CommandResources
@@ -17,6 +18,7 @@ from bq2hive.core.plan.operations import statements
 from bq2hive.core.sizes import counted
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome, Result
+from bq2hive.core.values.encodings import FLAWLESS, for_any_hive
 from bq2hive.core.values.partitions import Values
 from bq2hive.steps.check.check import listed_partitions
 from bq2hive.steps.probe import foreign_files
@@ -24,8 +26,6 @@ from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.cluster import escape_glob, path_of
 
 _REGISTERED = "bq2hive.registered"
-# The master has to read a whole file to reach its footer, so past this size only the smallest files are looked at.
-_MOST_BYTES_EXAMINED = 8 << 30
 _STRAYS_NAMED = 20
 
 
@@ -77,16 +77,18 @@ def _register(folder: str, resources: CommandResources, target: Target, outcome:
     if keys and any("/" not in name for name in files):
         folders.strays["."] = "its own files are in no partition"
     inside = {*folders.partitions.values()} if keys else {""}
-    footers = _footers(
-        resources, folder, {name: size for name, size in files.items() if dirname(name) in inside}, outcome
-    )
+    sizes = {f"{folder}/{name}": size for name, size in sorted(files.items()) if dirname(name) in inside}
+    if not sizes:
+        raise Refused(f"No folder in {folder} can be a partition.", "Check their names.", "bad_file")
+    footers = {uri: foreign_files.parse_footer(uri, tail) for uri, tail in resources.systems.cluster.tails(sizes)}
+    outcome.rows = sum(footer.rows for footer in footers.values())
     first = next(iter(footers.values()))
     columns = tuple(column for column in first.columns if column.name not in {key.name for key in keys})
     if first.format == "orc" and columns != first.columns[: len(columns)]:
         raise Refused(
-            "A partition key is also a column amid these ORC files.", "Use `bq2hive import`.", "unsupported_value"
+            "A partition key is also a column amid these ORC files.", foreign_files.USE_IMPORT, "unsupported_value"
         )
-    foreign_files.require_readable(footers, _server(resources, target, dry_run))
+    _require_readable(resources, footers, sizes, _server(resources, target, outcome, dry_run))
     definition, shadow = Definition(columns, tuple(keys), first.format), target.working("new")
     locations = {values: f"{folder}/{name}" for values, name in folders.partitions.items()}
     if existing.exists:
@@ -105,37 +107,35 @@ def _register(folder: str, resources: CommandResources, target: Target, outcome:
         except Failed as error:
             publisher.apply(statements([hiveql.drop_table(shadow)]))
             raise Refused(
-                f"This Hive cannot read the files. {error.cause}", "Use `bq2hive import`.", "unsupported_value"
+                f"This Hive cannot read the files. {error.cause}", foreign_files.USE_IMPORT, "unsupported_value"
             ) from None
         publisher.apply(statements(outcome.ddl[-1:]))
         outcome.status = "published"
     return None
 
 
-def _footers(
-    resources: CommandResources, folder: str, files: Mapping[str, int], outcome: Outcome
-) -> dict[str, foreign_files.Footer]:
-    chosen, total = dict[str, int](), 0
-    for name in sorted(files, key=lambda name: files[name]):
-        total += files[name]
-        if total <= _MOST_BYTES_EXAMINED or not chosen:
-            chosen[f"{folder}/{name}"] = files[name]
-    if not chosen:
-        raise Refused(f"No folder in {folder} can be a partition.", "Check their names.", "bad_file")
-    footers = {uri: foreign_files.parse_footer(uri, tail) for uri, tail in resources.systems.cluster.tails(chosen)}
-    if len(chosen) < len(files):
-        outcome.notes.append(f"Only the footers of the {len(chosen):,} smallest of {len(files):,} files were examined.")
-    else:
-        outcome.rows = sum(footer.rows for footer in footers.values())
-    return footers
+def _require_readable(
+    resources: CommandResources,
+    footers: Mapping[str, foreign_files.Footer],
+    sizes: Mapping[str, int],
+    server: foreign_files.Server,
+) -> None:
+    foreign_files.require_readable_footers(footers, server)
+    doubts = {uri: foreign_files.doubts(footer, server) for uri, footer in footers.items()}
+    for uri, file in resources.systems.cluster.contents({uri: sizes[uri] for uri in doubts if doubts[uri]}):
+        foreign_files.require_readable_values(uri, file, doubts[uri], server.profile.zone_to_search)
 
 
-def _server(resources: CommandResources, target: Target, dry_run: bool) -> foreign_files.Server:
+def _server(resources: CommandResources, target: Target, outcome: Outcome, dry_run: bool) -> foreign_files.Server:
     profiles, profile = resources.profiles, resources.profiles.known()
-    if profile is None and not dry_run and not resources.site.lacks_for_files():
-        profile = profiles.probing("files", Target(target.database, resources.lease.name), lambda: resources.waves)(
-            False
-        )
+    if profile is None and dry_run:
+        outcome.notes.append("This Hive has not been tested yet, so a real run may still refuse the files.")
+        profile = FLAWLESS
+    elif profile is None and resources.site.lacks_for_files():
+        profile = for_any_hive(replace(FLAWLESS, readings=FLAWLESS.readings[1:]))
+    elif profile is None:
+        scratch = Target(target.database, resources.lease.name)
+        profile = profiles.probing("files", scratch, lambda: resources.waves)(False)
     shifts = resources.systems.hive.setting("hive.parquet.timestamp.skip.conversion") == "false"
     return foreign_files.Server(profile, profiles.server[1], shifts)
 

@@ -23,7 +23,7 @@ from bq2hive.core.config.userfiles import nearest
 from bq2hive.core.errors import Failed, Refused, UsageError
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import MAX_COLUMN, Target, plain_name, short_hash
-from bq2hive.core.model.schema import SHARD_DATE, Field, Partitioning, SourceTable, TableName
+from bq2hive.core.model.schema import SHARD_DATE, Field, Partitioning, SourceTable, TableName, paths_of
 from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.planning import plan_table
 from bq2hive.core.plan.records import TablePlan, TableRequest, Written
@@ -39,6 +39,14 @@ from bq2hive.systems.storage import Bucket
 
 MAX_FILES = 20_000
 _REBUILD = "rebuild the table from the files that are there now with --force"
+_DAY_COLUMN = "Give --day-column a column of dates or times."
+_REMEDIES = {
+    **dict.fromkeys(("not_ours", "other_source"), "Choose another --target, or drop that table first."),
+    **dict.fromkeys(("read_back_mismatch", "digest_mismatch"), "Try the other --format, or --as-text for the column."),
+    "too_many_partitions": _DAY_COLUMN,
+    "bad_option": "Check --day-column and --as-text.",
+    "no_columns": "Leave these files out with a narrower pattern.",
+}
 
 
 @dataclass(frozen=True)
@@ -76,14 +84,20 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
             try:
                 retried(site.tuning, attempt)
             except Refused as error:
-                if not error.columns_as_text:
-                    raise
-                options = shlex.join(word for path in error.columns_as_text for word in ("--as-text", path))
-                raise Refused(error.cause, f"Keep as text with `{options}`.", error.reason, error.examples) from None
+                raise Refused(error.cause, _own_remedy(error), error.reason, error.examples) from None
 
         resources.progress.planned([outcome])
         resources.for_each([(outcome, request)], lease_and_attempt, "import")
     return Result([outcome])
+
+
+def _own_remedy(error: Refused) -> str:
+    """The planner speaks of a manifest's keys, and `import` has no manifest."""
+    if error.columns_as_text:
+        return f"Add `{shlex.join(word for path in error.columns_as_text for word in ('--as-text', path))}`."
+    if not re.search(r"`(target|types|format|partition_by|missing|exclude|columns)\b", error.remedy):
+        return error.remedy
+    return _REMEDIES.get(error.reason, f"Choose another --target, or {_REBUILD}.")
 
 
 def _plan(
@@ -119,6 +133,9 @@ def _plan(
     units |= {key: SourceUnit(key, tables[key], None, one.bytes, one.fingerprint(by_path)) for key, one in new.items()}
     options: dict[str, Any] = {"source": "gs.import", "format": request.format}
     options["types"] = dict.fromkeys(request.as_text, "string")
+    paths = [path for shape in (*shapes, *([old] if old else [])) for path in paths_of(shape.fields)]
+    for unknown in (path for path in request.as_text if path.lower() not in paths):
+        raise Refused(f"--as-text names {unknown}, which the files do not have.", nearest(unknown, paths), "bad_option")
     if request.day_column:
         options["partition_by"] = [_day_key(request.day_column, shapes[-1])]
     wanted = TableRequest(source, request.target, Entry.model_validate(options), AddFiles(), (source,))
@@ -175,6 +192,9 @@ def _day_key(name: str, table: SourceTable) -> PartitionBy:
         return PartitionBy.model_validate(
             {"name": f"{plain_name(name, MAX_COLUMN - 30)}_day", "from": name, "unit": "day"}
         )
+    if field.type not in ("DATE", "STRING", "INT64", "BOOL") or field.repeated:
+        cause = f"--day-column names {name}, which is {drift.type_name(field)}."
+        raise Refused(cause, _DAY_COLUMN, "bad_option")
     return PartitionBy(name=name)
 
 

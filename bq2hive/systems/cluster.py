@@ -7,10 +7,16 @@ import math
 import re
 import shlex
 import tarfile
+import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from posixpath import basename, dirname, normpath
+from typing import IO
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
@@ -27,6 +33,7 @@ _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"
 _MEGABYTE = 1 << 20
 _FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
+_BYTES_PER_FETCH = 1 << 30
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _LASTING_TROUBLE = (
     (
@@ -153,6 +160,22 @@ class Cluster:
             for uri, line in self._through("Reading footers", batch, f"tail -c {_TAIL_BYTES} | base64 -w 0"):
                 yield uri, base64.b64decode(line)
 
+    def contents(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, IO[bytes]]]:
+        """Each whole file, by way of this machine's temporary folder, which holds one batch at a time."""
+        batches: dict[int, list[str]] = defaultdict(list)
+        for uri, total in zip(sizes, accumulate(sizes.values()), strict=True):
+            batches[total // _BYTES_PER_FETCH].append(uri)
+        for uris in batches.values():
+            with tempfile.NamedTemporaryFile(prefix="bq2hive-") as fetched:
+                names = "".join(f"{escape_glob(uri)}\0" for uri in uris)
+                self.run("Reading files", "xargs -0 hadoop fs -cat", [names.encode()], fetched)
+                fetched.flush()
+                if fetched.tell() != sum(sizes[uri] for uri in uris):
+                    raise Failed(f"{uris[0]} or a file near it is being written to.", "Run again.", "cluster_command")
+                with pa.memory_map(fetched.name) as joined:
+                    for uri in uris:
+                        yield uri, pa.BufferReader(joined.read_buffer(sizes[uri]))
+
     def _through(self, doing: str, sizes: Mapping[str, int], command: str) -> Iterator[tuple[str, str]]:
         """Pipes each file through a command on the master. One JVM prints them all, and their sizes part them."""
         script = (
@@ -217,8 +240,8 @@ class Cluster:
             _require_success(doing, finished)
         return finished.output
 
-    def run(self, doing: str, script: str, given: Iterable[bytes] = ()) -> str:
-        finished = self._shell.run(script, given)
+    def run(self, doing: str, script: str, given: Iterable[bytes] = (), into: IO[bytes] | None = None) -> str:
+        finished = self._shell.run(script, given, into)
         _require_success(doing, finished)
         return finished.output
 

@@ -60,6 +60,8 @@ class ThriftSession:
             self._connection = hive.Connection(username=user, thrift_transport=transport)
         except (*_BROKEN, exc.Error) as error:
             raise _connect_error(settings, self._address, error, bool(self._links)) from None
+        # Thrift stops at a cell of 16 MB, and BigQuery allows 100.
+        self._connection.client._iprot.string_length_limit = None
         self._timeout = settings.timeout
         self._links[0].settimeout(self._timeout)
         self._cursor = self._connection.cursor(arraysize=10_000)

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from bq2hive.core.config.site import Master
 from bq2hive.core.errors import Failed
@@ -59,15 +59,18 @@ class Shell:
         escaped = re.sub(r"[\\\n!]", lambda found: f"\\0{ord(found[0]):03o}", whole)
         return shlex.join(["sh", "-c", 'eval "shift; $(printf %b "$1")"', "sh", escaped])
 
-    def run(self, script: str, given: Iterable[bytes] = ()) -> Finished:
-        """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three."""
+    def run(self, script: str, given: Iterable[bytes] = (), into: IO[bytes] | None = None) -> Finished:
+        """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three.
+
+        `into` takes the script's output as bytes, however long it is.
+        """
         self._stop_if_interrupted()
         if self._ssh is None:
-            return self._run_here(script, given)
+            return self._run_here(script, given, into)
         channel = self._ssh.start(self.command(script))
         with contextlib.closing(channel):
             output, errors = _exchange(
-                given, channel.sendall, channel.shutdown_write, channel.recv, channel.recv_stderr
+                given, into, channel.sendall, channel.shutdown_write, channel.recv, channel.recv_stderr
             )
             status = channel.recv_exit_status()
             if status == -1 and not channel.get_transport().is_active():
@@ -84,18 +87,19 @@ class Shell:
         if self._interrupted:
             raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
 
-    def _run_here(self, script: str, given: Iterable[bytes]) -> Finished:
+    def _run_here(self, script: str, given: Iterable[bytes], into: IO[bytes] | None) -> Finished:
         pipe = subprocess.PIPE
         with subprocess.Popen(shlex.split(self.command(script)), stdin=pipe, stdout=pipe, stderr=pipe) as child:
             assert child.stdin and child.stdout and child.stderr
             output, errors = _exchange(
-                given, child.stdin.write, child.stdin.close, child.stdout.read, child.stderr.read
+                given, into, child.stdin.write, child.stdin.close, child.stdout.read, child.stderr.read
             )
         return Finished(child.returncode, output, errors)
 
 
 def _exchange(
     given: Iterable[bytes],
+    into: IO[bytes] | None,
     send: Callable[[bytes], object],
     end_input: Callable[[], object],
     receive: Callable[[int], bytes],
@@ -114,10 +118,16 @@ def _exchange(
 
     with ThreadPoolExecutor(2, f"{threading.current_thread().name}-shell") as pool:
         fed, errors = pool.submit(feed), pool.submit(_telling_lines, receive_errors)
-        output = b"".join(iter(lambda: receive(_BLOCK), b""))
+        output, marker, started = bytearray(), f"{_OUTPUT_STARTS}\n".encode(), False
+        for block in iter(lambda: receive(_BLOCK), b""):
+            output += block
+            if not started and marker in output:
+                output, started = output.partition(marker)[2], True
+            if started and into:
+                into.write(output)
+                output.clear()
         fed.result()
-        before, marker, after = output.decode(errors="replace").partition(f"{_OUTPUT_STARTS}\n")
-        return after if marker else before, errors.result()
+        return output.decode(errors="replace"), errors.result()
 
 
 def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:

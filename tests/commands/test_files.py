@@ -11,7 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import orc
 
+from bq2hive.commands.importing import Import, import_files
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.core.model.names import Target
+from bq2hive.core.values.arrow_fields import fields_from_arrow
 from bq2hive.steps.extract.exports import Export
+from bq2hive.steps.extract.opening import open_file
 
 from rig import by_day, ids
 
@@ -154,8 +160,58 @@ def test_files_with_no_day_make_an_unpartitioned_table_of_any_plain_type(rig):
 def test_the_remedy_of_a_refused_import_is_one_of_its_options(rig):
     upload_parquet(rig, "20240101/x.parquet", n=[1])
     upload_parquet(rig, "20240102/x.parquet", n=["one"])
-    options = re.search(r"`(--as-text .*)`", rig.imported()["error"])[1].split()
-    assert rig.imported(*options)["status"] == "published" and rig.rows("t", "n") == [("1",), ("one",)]
+    upload_parquet(rig, "20240103/x.parquet", ns=pa.array([1_705_000_000_123_456_789], pa.timestamp("ns")))
+    upload_parquet(rig, "20240104/x.parquet", m=pa.array([[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int64())))
+    options = []
+    while (table := rig.imported(*options))["status"] == "refused":
+        options += re.search(r"`(--as-text .*)`", table["error"])[1].split()
+    assert rig.sql("SELECT n, ns, m FROM t ORDER BY shard_date") == [
+        ("1", None, None),
+        ("one", None, None),
+        (None, "2024-01-11 19:06:40.123456789", None),
+        (None, None, '[{"key":"a","value":1},{"key":"a","value":2}]'),
+    ]
+
+
+def test_no_digit_of_an_int96_time_is_dropped_and_no_column_hides_another():
+    def opened(rows):
+        pq.write_table(rows, data := io.BytesIO(), use_deprecated_int96_timestamps=True, store_schema=False)
+        return open_file(io.BytesIO(data.getvalue()))
+
+    for times in (pa.array([[1_705_000_000_123_456_789, -1]], pa.list_(pa.timestamp("ns"))), [datetime(9999, 1, 1)]):
+        (batch,) = opened(rows := pa.table({"t": times})).plain_batches()
+        assert pa.table(batch).equals(rows)
+    with pytest.raises(ValueError, match="two columns named ID"):
+        fields_from_arrow(opened(pa.table({"id": [1], "ID": [2]})).schema)
+
+
+@pytest.mark.hives("2.3", "3.1", "4.0")
+@pytest.mark.long("3.1", "4.0")
+def test_maps_and_lists_of_lists_join_a_day_that_has_rows(rig):
+    """Hive writes such a day again, and digests prove what it wrote."""
+    for n in (1, 2):
+        maps = pa.array([[("z", [n]), ("é", []), ("a", None)], None], pa.map_(pa.string(), pa.list_(pa.int64())))
+        upload_parquet(rig, f"20240101/{n}.parquet", id=[n, -n], m=maps, grid=[[[n, 2], [3]], [[4]]])
+        table = rig.imported()
+        assert table["status"] == "published", table["error"]
+    assert rig.rows("t", "id, size(m), m['z'], grid") == [
+        (-1, -1, None, "[[4]]"),
+        (-2, -1, None, "[[4]]"),
+        (1, 3, "[1]", "[[1,2],[3]]"),
+        (2, 3, "[2]", "[[2,2],[3]]"),
+    ]
+
+
+@pytest.mark.hives("3.1")
+def test_a_column_whose_values_end_within_a_file_can_be_counted(rig, monkeypatch):
+    """Each input file becomes a row group, and the second has no value for the first one's dictionary."""
+    monkeypatch.setattr("bq2hive.steps.extract.write.CHUNK_BYTES", 1)
+    monkeypatch.setattr("bq2hive.steps.extract.filesink._DIRECT_BYTES", 1)
+    for name, value in (("a", 1.5), ("b", None)):
+        upload_parquet(rig, f"{name}.parquet", x=pa.array([value] * 50, pa.float64()))
+    site = load_yaml(rig.site(tuning={"workers": 1}), Site)
+    import_files(Import(f"gs://staging/exports/{rig.db}", Target(rig.db, "t")), site, False).raise_for_failures()
+    assert rig.sql("SELECT count(x), count(*) FROM t") == [(50, 100)]
 
 
 def put(rig, files, **options):
@@ -207,8 +263,9 @@ def test_register_then_recover(rig):
         ),
         ("x.orc", {"s": [{"timeOnSite": 7}]}, {}, "s.timeOnSite is not in lower case"),
         ("x.parquet", {"id": [1]}, {"compression": "zstd"}, "x.parquet: it is compressed with zstd"),
-        ("x.parquet", {"a": [[1, 2], None, [4]]}, {}, "a is an array that may be empty or hold NULLs"),
-        ("x.parquet", {"a": [[1, 2, 3], [None, 1], [4]]}, {}, "a is an array that may be empty or hold NULLs"),
+        ("x.parquet", {"a": [[1, 2], None, [4]]}, {}, "a holds a NULL array"),
+        ("x.parquet", {"x": pa.nulls(3, pa.float64())}, {}, "x has a dictionary with no value in it"),
+        ("x.parquet", {"a": [[1, 2, 3], [None, 1], [4]]}, {}, "a holds a NULL inside an array"),
     ],
 )
 def test_register_refuses_what_this_hive_would_misread(rig, name, rows, options, words):

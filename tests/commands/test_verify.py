@@ -124,3 +124,4 @@ def test_the_read_back_stops_a_misreading_that_the_probe_did_not_foresee(rig, mo
     outcome = rig.run("t")["t"]
     assert outcome.reason == "read_back_mismatch" and "in ts." in outcome.error
     assert rig.tables() == ["warm"]
+    assert "the other `format`" in outcome.error and rig.publish("t", format="orc").rows == 501

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bq2hive.core.errors import Refused
-from bq2hive.core.model.schema import Field, walk
+from bq2hive.core.model.schema import CONTAINERS, Field, walk
 from bq2hive.core.model.types import Column
 
 _WHOLE_DIGITS_OF_INT64 = 19
@@ -39,7 +39,7 @@ class Merger:
         path = parent + old.name.lower()
         if old == new:
             return new
-        if old.repeated == new.repeated and old.type == new.type == "STRUCT":
+        if old.repeated == new.repeated and old.type == new.type and new.type in CONTAINERS:
             if path in self.exempt:
                 self.exempt |= {inner.lower() for inner, _ in walk(new.fields, f"{path}.")}
             return replace(new, fields=self.merge(old.fields, new.fields, where, f"{path}."))
@@ -62,7 +62,7 @@ def type_name(field: Field) -> str:
         name += f"({field.precision})"
     elif field.type == "RANGE":
         name += f"<{field.fields[0].type}>"
-    return f"ARRAY<{name}>" if field.repeated else name
+    return f"ARRAY<{name}>" if field.repeated and field.type != "MAP" else name
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def as_in_shard(columns: Sequence[Column], fields: Sequence[Field]) -> tuple[Col
 
     def own(merged: Field, siblings: Sequence[Field]) -> Field:
         actual = next((field for field in siblings if field.name.lower() == merged.name.lower()), merged)
-        if actual.type == merged.type == "STRUCT":
+        if actual.type == merged.type and merged.type in CONTAINERS:
             return replace(actual, fields=tuple(own(child, actual.fields) for child in merged.fields))
         return actual
 

@@ -37,4 +37,4 @@ def too_long(lengths: Mapping[str, int], limit: int) -> Refused:
         lines += [f"  -- {database}", *(f"  {statement.format(table=t, column=c)}" for t, c in _NARROW_COLUMNS)]
     lines.append("If those columns are wide already, the limit is the service's hive.metastore.max.typename.length.")
     cause = f"This metastore holds types of up to {limit:,} characters, and {columns}."
-    return Refused(cause, "\n".join(lines), "type_too_long")
+    return Refused(cause, "\n".join(lines), "type_too_long").unless_as_text(lengths)

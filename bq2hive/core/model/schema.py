@@ -16,6 +16,8 @@ _STANDARD_NAMES = {
     "BIGDECIMAL": "BIGNUMERIC",
 }
 _DEFAULT_DIGITS = {"NUMERIC": (38, 9), "BIGNUMERIC": (76, 38)}
+CONTAINERS = ("STRUCT", "MAP", "ARRAY")
+ELEMENT = "element"
 PARTITION_TIME = "_PARTITIONTIME"
 SHARD_DATE = "_SHARD_DATE"
 PSEUDO_COLUMNS = {PARTITION_TIME: "TIMESTAMP", SHARD_DATE: "DATE"}
@@ -32,7 +34,11 @@ class TableName(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """`precision` is a decimal's digits, or the digits of a timestamp's fraction. A RANGE has two `fields`."""
+    """`precision` is a decimal's digits, or the digits of a timestamp's fraction. A RANGE has two `fields`.
+
+    Only imported files have a MAP or an ARRAY, and both are `repeated`. A MAP's fields are `key` and `value`. An ARRAY
+    is an array of arrays or of maps, and its one field, ELEMENT, describes those.
+    """
 
     name: str
     type: str

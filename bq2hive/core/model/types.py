@@ -32,7 +32,10 @@ POLICY: dict[str, tuple[str, tuple[str, ...]]] = {
     "INTERVAL": ("string", ()),
     "RANGE": ("struct", ()),
     "STRUCT": ("struct", ()),
+    "MAP": ("map", ()),
+    "ARRAY": ("array", ()),
 }
+_WITH_FIELDS = ("struct", "map", "array")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +67,8 @@ class Column:
 
     def hive_type(self, quote: str = "") -> str:
         element = self.type
+        if self.type in ("map", "array"):
+            return f"{self.type}<{','.join(field.hive_type(quote) for field in self.fields)}>"
         if self.fields:
             element = f"struct<{','.join(f'{quote}{f.name}{quote}:{f.hive_type(quote)}' for f in self.fields)}>"
         return f"array<{element}>" if self.repeated else element
@@ -91,7 +96,7 @@ def to_columns(
     for name, field in zip(hive_names, fields, strict=True):
         path = parent + field.name.lower()
         kind = _hive_type(field, path, overrides.get(path))
-        children = to_columns(field.fields, overrides, names, f"{path}.") if kind == "struct" else ()
+        children = to_columns(field.fields, overrides, names, f"{path}.") if kind in _WITH_FIELDS else ()
         columns.append(Column(name, field, kind, field.repeated and overrides.get(path) != "string", children))
     return tuple(columns)
 
@@ -138,7 +143,7 @@ def columns_from(
         if path in by_path:
             repeated = kind.startswith("array<")
             element = kind.removeprefix("array<").removesuffix(">")
-            children = columns_from(hive_columns, by_path[path].fields, f"{path}.") if element == "struct" else ()
+            children = columns_from(hive_columns, by_path[path].fields, f"{path}.") if element in _WITH_FIELDS else ()
             columns.append(Column(name, by_path[path], element, repeated, children))
     return tuple(columns)
 

@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.model.types import Column, walk_columns
-from bq2hive.core.sql.hiveql import quote
-from bq2hive.core.values.arrays import list_lengths
+from bq2hive.core.sql.hiveql import map_entry, quote
+from bq2hive.core.values.arrays import as_lists, keys_by_row, list_lengths
 from bq2hive.core.values.shaping import single_array
 from bq2hive.core.values.textforms import concat, from_raw_bytes, hex_text, null_where, raw_bytes, unscaled_digits
 
@@ -96,7 +96,7 @@ def row_hashes(rows: pa.Table, columns: Sequence[Column]) -> np.ndarray:
         level = []
         for (column, values), length in zip(arrays, lengths, strict=True):
             wanted = pa.array((np.cumsum(length) - length)[parents] + positions, mask=positions >= length[parents])
-            level.append((replace(column, repeated=False), values.flatten().take(wanted)))
+            level += _arrow_elements(column, values, wanted)
         owners, prefix = owners[parents], [hashes.take(parents), _text(pa.array(positions))]
     if not prefix:
         return _pieces(hashes)
@@ -139,21 +139,38 @@ def _spread_out(source: str, named_keys: list[str], keys: list[str], columns: Se
         longest = f"greatest(1, {', '.join(f'coalesce(size({alias}), 0)' for *_, alias in arrays)})"
         positions = f"posexplode(split(space({longest} - 1), ' ')) positions_{depth} AS place_{depth}, blank_{depth}"
         source = f"({query}) depth_{depth} LATERAL VIEW {positions}"
-        # In ANSI mode an index past the end is an error, while a NULL index gives NULL everywhere.
-        level = [
-            (replace(column, repeated=False), f"{alias}[if(place_{depth} < size({alias}), place_{depth}, NULL)]")
-            for column, _, alias in arrays
-        ]
+        level = [pair for column, _, alias in arrays for pair in _hive_elements(column, alias, f"place_{depth}")]
         carried, prefix = [*keys, "row_id"], [f"line_{depth}", f"CAST(place_{depth} AS STRING)"]
         depth += 1
     row_hash = _hive_md5([f"CAST(sum({piece}) AS STRING)" for piece in _hive_pieces(f"line_{depth}")])
     return f"SELECT {', '.join([*keys, f'{row_hash} AS hash_0'])} FROM ({query}) spread GROUP BY {', '.join(carried)}"
 
 
+def _arrow_elements(column: Column, arrays: pa.Array, wanted: pa.Array) -> list[tuple[Column, pa.Array]]:
+    """A map's entries are taken in the order of their keys, since Hive keeps no other."""
+    elements = as_lists(arrays).flatten()
+    if column.type != "map":
+        return [(_element(column), elements.take(wanted))]
+    order = pc.sort_indices(keys_by_row(arrays), [("row", "ascending"), ("key", "ascending")])
+    return list(zip(column.fields, elements.take(order).take(wanted).flatten(), strict=True))
+
+
+def _hive_elements(column: Column, array: str, place: str) -> list[tuple[Column, str]]:
+    # In ANSI mode an index past the end is an error, while a NULL index gives NULL everywhere.
+    index = f"if({place} < size({array}), {place}, NULL)"
+    if column.type != "map":
+        return [(_element(column), f"{array}[{index}]")]
+    return list(zip(column.fields, map_entry(array, index), strict=True))
+
+
+def _element(column: Column) -> Column:
+    return column.fields[0] if column.type == "array" else replace(column, repeated=False)
+
+
 def _arrow_parts(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, tuple[Column, pa.Array] | None]]:
     """The texts of one value, each with the array that it stands for, if it does."""
     if column.repeated:
-        yield _text(pc.list_value_length(values).fill_null(-1)), (column, values)
+        yield _text(pc.list_value_length(as_lists(values)).fill_null(-1)), (column, values)
     elif column.fields:
         yield pc.if_else(values.is_null(), "-", "s"), None
         for field, child in zip(column.fields, values.flatten(), strict=True):

@@ -145,6 +145,12 @@ def any_of(conditions: Sequence[str]) -> str:
     return f"({any_of(conditions[:half])} OR {any_of(conditions[half:])})" if half else conditions[0]
 
 
+def map_entry(value: str, index: str) -> tuple[str, str]:
+    """The key and the value of one of a map's entries, counted in the order of their keys."""
+    key = f"sort_array(map_keys({value}))[{index}]"
+    return key, f"{value}[{key}]"
+
+
 def names(columns: Iterable[str]) -> str:
     return ", ".join(map(quote, columns))
 

@@ -14,22 +14,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bq2hive.core.sql.hiveql import quote
-from bq2hive.core.values.arrays import list_lengths
+from bq2hive.core.sql.hiveql import map_entry, quote
+from bq2hive.core.values.arrays import elements_of, is_collection, list_lengths
 from bq2hive.core.values.partitions import Values
 
 _FIRST_ROWS = 5
 _MOST_ROWS = 100
+_MOST_BYTES_FETCHED = 1 << 20
+_LONGEST_FETCHED = 10_000
 _EXACT = Context(prec=80)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The first `rows` rows of one file: for each HiveQL expression, a hash of its values. It holds no value."""
+    """The first `rows` rows of one file: for each HiveQL expression, a hash of its values. It holds no value.
+
+    `large` rows must not be fetched whole.
+    """
 
     partition: Values
     rows: int
     hashes: dict[str, str]
+    large: bool = False
 
 
 class Leaf(NamedTuple):
@@ -51,7 +57,16 @@ def telling_rows_first(rows: pa.Table) -> tuple[pa.Table, int]:
 
 
 def take_sample(partition: Values, rows: pa.Table) -> Sample:
-    return Sample(partition, len(rows), {leaf.expression: hash_values(leaf.values) for leaf in leaves(rows)})
+    hashes = {leaf.expression: hash_values(leaf.values) for leaf in map(_by_md5_if_long, leaves(rows))}
+    return Sample(partition, len(rows), hashes, rows.nbytes > _MOST_BYTES_FETCHED)
+
+
+def _by_md5_if_long(leaf: Leaf) -> Leaf:
+    if not any(isinstance(value, str | bytes) and len(value) > _LONGEST_FETCHED for value in leaf.values):
+        return leaf
+    encoded = (value.encode() if isinstance(value, str) else value for value in leaf.values)
+    sums = [None if value is None else hashlib.md5(value, usedforsecurity=False).hexdigest() for value in encoded]
+    return Leaf(f"md5({leaf.expression})", sums)
 
 
 def leaves(rows: pa.Table, widen_floats: bool = True) -> Iterator[Leaf]:
@@ -65,14 +80,17 @@ def leaves(rows: pa.Table, widen_floats: bool = True) -> Iterator[Leaf]:
 
 def with_safe_indexes(expression: str) -> str:
     """For Spark in ANSI mode, where an index past the end is an error and not NULL."""
-
-    def by_function(path: re.Match[str]) -> str:
-        start, *steps = re.split(r"\[(\d+)\]", path[0])
-        for index, fields in zip(steps[::2], steps[1::2], strict=True):
-            start = f"get({start}, {index}){fields}"
-        return start
-
-    return re.sub(r"`\w+`(?:\[\d+\]|\.`\w+`)*", by_function, expression)
+    text, starts = "", [0]  # where the operand starts, within each bracket that is open
+    for token in re.findall(r"\[\d+\]|`\w+`|\w+|.", expression):
+        if token[0] == "[" and token[-1] == "]":
+            text = f"{text[: starts[-1]]}get({text[starts[-1] :]}, {token[1:-1]})"
+            continue
+        text += token
+        if token in ("(", "["):
+            starts.append(len(text))
+        elif token in (")", "]"):
+            starts.pop()
+    return text
 
 
 def hash_values(values: Iterable[Any]) -> str:
@@ -89,8 +107,14 @@ def canonical(value: Any) -> Any:
 
 
 def _leaves(expression: str, kind: pa.DataType, values: Sequence[Any]) -> Iterator[tuple[pa.DataType, Leaf]]:
-    if pa.types.is_list(kind):
+    if is_collection(kind):
         yield kind, Leaf(f"coalesce(size({expression}), -1)", [-1 if value is None else len(value) for value in values])
+    if pa.types.is_map(kind):
+        # NaN, the one key that differs from itself, sorts last.
+        firsts = [min(value or [(None, None)], key=lambda entry: (entry[0] != entry[0], entry[0])) for value in values]
+        for side, (part, inner) in enumerate(zip(map_entry(expression, "0"), kind.field(0).type, strict=True)):
+            yield from _leaves(part, inner.type, [entry[side] for entry in firsts])
+    elif pa.types.is_list(kind):
         for index in _telling_indexes(values):
             elements = [value[index] if value and index < len(value) else None for value in values]
             yield from _leaves(f"{expression}[{index}]", kind.value_type, elements)
@@ -128,9 +152,9 @@ def _filled_paths(value: Any, path: str) -> Iterator[str]:
 
 
 def _first_filled(values: pa.Array) -> list[int]:
-    if pa.types.is_list(values.type):
+    if is_collection(values.type):
         ends = np.cumsum(list_lengths(values))
-        return list(np.searchsorted(ends, _first_filled(values.flatten()), side="right").tolist())
+        return list(np.searchsorted(ends, _first_filled(elements_of(values)), side="right").tolist())
     if pa.types.is_struct(values.type):
         return [row for child in values.flatten() for row in _first_filled(child)]
     if values.null_count == len(values):

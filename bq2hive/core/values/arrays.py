@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,57 @@ def null_mask(array: pa.Array) -> pa.Array | None:
     return array.is_null() if array.null_count else None
 
 
+def is_collection(kind: pa.DataType) -> bool:
+    """A list, or a map, which is handled throughout as a list of structs with a key and a value."""
+    return bool(pa.types.is_list(kind) or pa.types.is_map(kind))
+
+
+def as_lists(array: pa.Array) -> pa.Array:
+    if not pa.types.is_map(array.type):
+        return array
+    # Arrow's own cast loses values that are of the type NULL.
+    kind, buffers = pa.list_(array.type.field(0)), array.buffers()[:2]
+    return pa.Array.from_buffers(kind, len(array), buffers, offset=array.offset, children=[array.values])
+
+
+def elements_of(array: pa.Array) -> pa.Array:
+    return as_lists(array).flatten()
+
+
 def list_lengths(array: pa.Array) -> np.ndarray:
-    return np.asarray(pc.list_value_length(array).fill_null(0))
+    return np.asarray(pc.list_value_length(as_lists(array)).fill_null(0))
 
 
 def with_elements(lists: pa.Array, elements: pa.Array) -> pa.Array:
-    """`lists` with `elements` in place of `lists.flatten()`."""
+    """`lists` with `elements` in place of its own."""
     offsets = np.zeros(len(lists) + 1, np.int32)
     np.cumsum(list_lengths(lists), out=offsets[1:])
+    if pa.types.is_map(lists.type):
+        return pa.MapArray.from_arrays(offsets, *elements.flatten(), mask=null_mask(lists))
     return pa.ListArray.from_arrays(offsets, elements, mask=null_mask(lists))
+
+
+def keys_by_row(maps: pa.Array) -> pa.Table:
+    return pa.table({"row": np.repeat(np.arange(len(maps)), list_lengths(maps)), "key": elements_of(maps).field(0)})
 
 
 def with_fields(structs: pa.Array, fields: Sequence[pa.Array], names: Sequence[str]) -> pa.Array:
     return pa.StructArray.from_arrays(fields, names, mask=null_mask(structs))
 
 
+def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
+    if is_collection(array.type):
+        yield from leaf_arrays(elements_of(array))
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from leaf_arrays(child)
+    else:
+        yield array
+
+
 def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    if pa.types.is_list(array.type):
-        return with_elements(array, map_leaves(array.flatten(), change))
+    if is_collection(array.type):
+        return with_elements(array, map_leaves(elements_of(array), change))
     if pa.types.is_struct(array.type):
         return with_fields(array, [map_leaves(child, change) for child in array.flatten()], array.type.names)
     return change(array)

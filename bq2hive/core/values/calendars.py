@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.errors import Refused
+from bq2hive.core.values.arrays import leaf_arrays
 from bq2hive.core.values.hazards import CALENDAR_GAP_DAYS, DAY_MICROS
 
 # Such writers also move a time before 1900 by their zone's local mean time.
@@ -28,12 +29,13 @@ def may_be_julian(keys: Mapping[str, bytes], by_java: bool) -> bool:
 
 def require_true_times(path: str, rows: pa.RecordBatch, maybe_julian: bool) -> None:
     for name, column in zip(rows.schema.names, rows.columns, strict=True):
-        for leaf in _leaves(column):
+        for leaf in leaf_arrays(column):
             is_date = pa.types.is_date32(leaf.type)
             if not (is_date or pa.types.is_timestamp(leaf.type)):
                 continue
             ends = pc.min_max(leaf.view(pa.int32() if is_date else pa.int64())).as_py()
-            lowest, highest = ends["min"] or 0, ends["max"] or 0
+            per_micro = 1000 if not is_date and leaf.type.unit == "ns" else 1
+            lowest, highest = (ends["min"] or 0) // per_micro, (ends["max"] or 0) // per_micro
             if any(
                 end // (1 if is_date else DAY_MICROS) not in _DAYS_OF_THE_YEARS_1_TO_9999 for end in (lowest, highest)
             ):
@@ -44,13 +46,3 @@ def require_true_times(path: str, rows: pa.RecordBatch, maybe_julian: bool) -> N
                 cause = f"{path} may count in the Julian calendar, and its column {name} holds {what}."
                 remedy = "Have Spark 3 or later write it as Parquet, with its rebase modes set to CORRECTED."
                 raise Refused(cause, remedy, "bad_file")
-
-
-def _leaves(values: pa.Array) -> Iterator[pa.Array]:
-    if pa.types.is_list(values.type):
-        yield from _leaves(values.flatten())
-    elif pa.types.is_struct(values.type):
-        for child in values.flatten():
-            yield from _leaves(child)
-    else:
-        yield values

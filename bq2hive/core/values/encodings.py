@@ -10,11 +10,10 @@ import pyarrow as pa
 from bq2hive.core.values.arrays import map_table_leaves, numbers
 from bq2hive.core.values.hazards import (
     ADDED_FIELD,
-    BESIDE_NESTED,
     CALENDAR_GAP_DAYS,
     CLOCK_GAP,
     DAY_MICROS,
-    PLACES,
+    EVERY_PLACE,
     Hazard,
 )
 
@@ -83,17 +82,23 @@ class HiveProfile:
         return self.zone if matters else None
 
 
+CODECS = ("zstd", "snappy", "gzip")
+FLAWLESS = HiveProfile(
+    tuple(EncodingSupport(ENCODINGS[name]) for name in ("parquet-int64", "parquet-int96", "orc")),
+    {"parquet": CODECS, "orc": CODECS},
+)
+
+
 def for_any_hive(profile: HiveProfile) -> HiveProfile:
     """For a probe that saw only Spark's readers: takes as misread whatever Hive 2.3, 3.1 or 4.0 was seen to misread."""
-    places = [*PLACES, *(place + BESIDE_NESTED for place in PLACES)]
     calendars = ("date_julian", "date_calendar_gap", "time_julian", "time_calendar_gap")
     kinds = {"parquet": calendars, "orc": (*calendars, "fraction_before_1970", "end_of_1969")}
-    vectorised = {Hazard(kind, "array") for kind in ("empty_array", "null_array", "timestamp", ADDED_FIELD)}
+    vectorised = {Hazard(kind, "array") for kind in ("empty_array", "null_array", "odd_map", "timestamp", ADDED_FIELD)}
     vectorised |= {Hazard("struct_of_nulls", "struct"), Hazard(ADDED_FIELD, "struct")}
 
     def doubted(reading: EncodingSupport) -> EncodingSupport:
         file_format = reading.encoding.format
-        more = {Hazard(kind, place) for kind in kinds[file_format] for place in places}
+        more = {Hazard(kind, place) for kind in kinds[file_format] for place in EVERY_PLACE}
         return replace(reading, misread=reading.misread | more | (vectorised if file_format == "parquet" else set()))
 
     codecs = {file_format: tuple(c for c in found if c != "zstd") for file_format, found in profile.codecs.items()}

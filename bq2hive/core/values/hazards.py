@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -13,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bq2hive.core.model.schema import ELEMENT
 from bq2hive.core.model.types import Column
-from bq2hive.core.values.arrays import list_lengths, numbers
+from bq2hive.core.values.arrays import elements_of, is_collection, list_lengths, numbers
 from bq2hive.core.values.shaping import arrow_type, hive_type_of
 
 SECOND_MICROS = 1_000_000
@@ -67,6 +69,7 @@ CLOCK_GAP = "clock_gap"
 ADDED_FIELD = "added_field"
 PLACES = ("column", "array", "struct", "nested")
 BESIDE_NESTED = " beside nested"
+EVERY_PLACE = (*PLACES, *(place + BESIDE_NESTED for place in PLACES))
 DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
     CLOCK_GAP: "a timestamp that HiveServer2's zone skips when its clocks go forward",
     ADDED_FIELD: "a field that older files lack",
@@ -74,6 +77,8 @@ DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
     "null_array": "a NULL array",
     "null_element": "a NULL inside an array",
     "long_array": "an array of more than 1,000 elements",
+    "array_of_collections": "an array of arrays or of maps",
+    "odd_map": "a map that is NULL or empty, or has a NULL value",
     "null_struct": "a NULL struct",
     "struct_of_nulls": "a struct whose fields are all NULL",
     "lone_empty_string": "an array whose only element is empty",
@@ -81,12 +86,20 @@ DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
     "negative_zero": "a negative zero",
 }
 
+_ARRAY_KINDS = ("empty_array", "null_array", "null_element", "long_array", "lone_empty_string", "array_of_collections")
+_FAMILIES = (
+    {name: span.family for name, span in TIME_SPANS.items()}
+    | dict.fromkeys(_ARRAY_KINDS, "array")
+    | {CLOCK_GAP: "timestamp", "special_float": "double", "negative_zero": "double", "odd_map": "map"}
+    | {"null_struct": "struct", "struct_of_nulls": "struct"}
+)
+
 
 class Hazard(NamedTuple):
     """A kind of value in a place, since Hive has separate readers for each place.
 
-    The places are `column`, `array` (a column that is an array of scalars), `struct` (a scalar field of a column)
-    and `nested` (anything else). A `kind` is in DESCRIPTIONS, or is a Hive type and means any value of that type.
+    The places are `column`, `array` (a column that is an array or a map of scalars), `struct` (a scalar field of a
+    column) and `nested` (anything else). A `kind` is in DESCRIPTIONS, or is a Hive type and means any value of it.
     """
 
     kind: str
@@ -111,18 +124,31 @@ def find_hazards(rows: pa.Table, zone: str | None) -> Findings:
     return found
 
 
+def possible_hazards(schema: pa.Schema, among: Collection[Hazard]) -> set[Hazard]:
+    """Those that rows of this schema could hold."""
+    has_nested = any(map(is_nested, schema.types))
+    present = {
+        (re.split(r"[<(]", hive_type_of(values.type))[0], in_table(place, has_nested))
+        for field in schema
+        for _, place, values in _places(pa.nulls(0, field.type), field.name, "column")
+    }
+    return {hazard for hazard in among if (_FAMILIES.get(hazard.kind, hazard.kind), hazard.place) in present}
+
+
 def added_hazards(columns: Sequence[Column], added_paths: Collection[str]) -> set[Hazard]:
     kinds = {column.source.name.lower(): arrow_type(column) for column in columns}
     has_nested = any(map(is_nested, kinds.values()))
 
     def place(kind: pa.DataType) -> str:
-        flat = "array" if pa.types.is_list(kind) else "struct" if pa.types.is_struct(kind) else "column"
+        flat = "array" if is_collection(kind) else "struct" if pa.types.is_struct(kind) else "column"
         return "nested" if is_nested(kind) else in_table(flat, has_nested)
 
-    return {Hazard(ADDED_FIELD, place(kinds[path.partition(".")[0]])) for path in added_paths}
+    changed = (kind for name, kind in kinds.items() if any(f"{path}.".startswith(f"{name}.") for path in added_paths))
+    return {Hazard(ADDED_FIELD, place(kind)) for kind in changed}
 
 
 def is_nested(kind: pa.DataType) -> bool:
+    kind = kind.field(0).type if pa.types.is_map(kind) else kind
     return any(pa.types.is_nested(kind.field(number).type) for number in range(kind.num_fields))
 
 
@@ -131,17 +157,21 @@ def in_table(place: str, has_nested: bool) -> str:
     return place + BESIDE_NESTED if has_nested and place in ("array", "struct") else place
 
 
-def inner_place(place: str, is_array: bool, holds_structs: bool = False) -> str:
-    if place != "column" or holds_structs:
+def inner_place(place: str, is_array: bool, holds_nested: bool = False) -> str:
+    if place != "column" or holds_nested:
         return "nested"
     return "array" if is_array else "struct"
 
 
 def _places(values: pa.Array, path: str, place: str) -> Iterator[tuple[str, str, pa.Array]]:
-    if pa.types.is_list(values.type):
-        place = inner_place(place, True, pa.types.is_struct(values.type.value_type))
+    if is_collection(values.type):
+        place, elements = inner_place(place, True, is_nested(values.type)), elements_of(values)
         yield path, place, values
-        yield from _places(values.flatten(), path, place)
+        if pa.types.is_map(values.type):
+            for name, child in zip(("key", "value"), elements.flatten(), strict=True):
+                yield from _places(child, f"{path}.{name}", place)
+        else:
+            yield from _places(elements, f"{path}.{ELEMENT}" if is_collection(elements.type) else path, place)
     elif pa.types.is_struct(values.type):
         place = inner_place(place, False)
         yield path, place, values
@@ -161,7 +191,13 @@ def _kinds(values: pa.Array, zone: str | None) -> Iterator[tuple[str, str]]:
             "null_array": values.null_count,
             "null_element": values.flatten().null_count,
             "lone_empty_string": lone_empty_strings(values).any(),
+            "array_of_collections": is_collection(kind.value_type),
         }
+        yield from ((name, "") for name, holds in checks.items() if holds)
+    elif pa.types.is_map(kind):
+        sizes = list_lengths(values)
+        odd = not sizes.all() or elements_of(values).field(1).null_count
+        checks = {"map": True, "odd_map": odd, "long_array": (sizes > 1000).any()}
         yield from ((name, "") for name, holds in checks.items() if holds)
     elif pa.types.is_struct(kind):
         if values.null_count:

@@ -88,10 +88,11 @@ class Trial:
         return None if ordinary or leaf.family != "timestamp" else Hazard(leaf.family, self.hazard.place)
 
 
-def trials(zone: str | None) -> dict[str, list[Trial]]:
+def trials(zone: str | None, only_bigquerys: bool = False) -> dict[str, list[Trial]]:
     """By the table that they are tried in, which is one for each place."""
+    designs = [*_designs(zone), *(() if only_bigquerys else _designs_of_other_writers())]
     tables: dict[str, list[Trial]] = {place: [] for place in PLACES}
-    for number, (hazard, declared, stored, samples) in enumerate(_designs(zone)):
+    for number, (hazard, declared, stored, samples) in enumerate(designs):
         values = list(islice(cycle(samples), ROWS))
         for table in {hazard.place, "nested"} if hazard.place != "column" else {"column"}:
             name = f"{table}_{number}"
@@ -159,6 +160,25 @@ def _designs(zone: str | None) -> Iterator[tuple[Hazard, Column, Column | None, 
         yield Hazard(ADDED_FIELD, place), declared, stored, [[structs[0]] if wrap else structs[0]]
     for place, column in zip(PLACES, (*added, _struct("d", number, repeated=True)), strict=True):
         yield Hazard(ADDED_FIELD, place), column, None, [None]
+
+
+def _designs_of_other_writers() -> Iterator[tuple[Hazard, Column, Column, list[Any]]]:
+    def collection(kind: str, *fields: Column) -> Column:
+        return Column("c", Field("c", "", True), kind, True, fields)
+
+    number, key = _scalar("v", "bigint"), _scalar("key", "string")
+    numbers, maps = _scalar("w", "bigint", True), collection("map", key, number)
+    ordinary = [[("a", 1)], [("b", 2), ("c", 3)]]
+    odd = [[("a", None), ("b", 1)], [], [("c", 2)], None, [("d", 3)]]
+    for hazard, column, values in (
+        (Hazard("map", "array"), maps, ordinary),
+        (Hazard("odd_map", "array"), maps, odd),
+        (Hazard("map", "nested"), collection("map", key, numbers), [[("a", [1, 2])], [("b", [3]), ("c", [4])]]),
+        (Hazard("odd_map", "nested"), _struct("s", number, maps), [{"v": 1, "c": one} for one in odd]),
+        (Hazard("array_of_collections", "nested"), collection("array", numbers), [[[1, 2], [3]], [None], [[]], []]),
+        (Hazard("array_of_collections", "nested"), collection("array", maps), [[one] for one in ordinary]),
+    ):
+        yield hazard, column, column, values
 
 
 def _skipped_times(zone: str | None) -> list[datetime]:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.errors import Refused
+from bq2hive.core.model.schema import ELEMENT
 from bq2hive.core.model.types import Column
-from bq2hive.core.values.arrays import with_elements, with_fields
+from bq2hive.core.values.arrays import elements_of, is_collection, keys_by_row, with_elements, with_fields
 from bq2hive.core.values.textforms import decimal_text, shown, to_json, to_text
 
 # A timestamp has no zone from here on: it is the UTC wall-clock time that Hive must show.
@@ -36,6 +37,8 @@ def scalar_type(hive_type: str) -> pa.DataType:
 
 
 def arrow_type(column: Column) -> pa.DataType:
+    if column.type in ("map", "array"):
+        return (pa.map_ if column.type == "map" else pa.list_)(*map(arrow_type, column.fields))
     element = pa.struct([(f.name, arrow_type(f)) for f in column.fields]) if column.fields else scalar_type(column.type)
     return pa.list_(element) if column.repeated else element
 
@@ -48,6 +51,8 @@ def hive_type_of(kind: pa.DataType) -> str:
     """The Hive type that a file's footer stands for."""
     if pa.types.is_list(kind):
         return f"array<{hive_type_of(kind.value_type)}>"
+    if pa.types.is_map(kind):
+        return f"map<{hive_type_of(kind.key_type)},{hive_type_of(kind.item_type)}>"
     if pa.types.is_struct(kind):
         return f"struct<{','.join(f'{field.name}:{hive_type_of(field.type)}' for field in kind)}>"
     if pa.types.is_decimal(kind):
@@ -82,17 +87,28 @@ def _shape(values: pa.Array, column: Column, path: str) -> pa.Array:
         values = values.storage
     if column.as_json and pa.types.is_nested(values.type):
         return to_json(values, column.source)
-    if pa.types.is_list(values.type):
-        return with_elements(values, _shape(values.flatten(), column, path))
+    if column.type == "array":
+        return with_elements(values, _shape(values.flatten(), column.fields[0], f"{path}.{ELEMENT}"))
+    if pa.types.is_map(values.type):
+        _require_distinct_keys(values, path)
+    if is_collection(values.type):
+        return with_elements(values, _shape(elements_of(values), column, path))
     if column.fields:
         children = _shape_fields(values.type.names, values.flatten(), column.fields, len(values), f"{path}.")
         return with_fields(values, children, [field.name for field in column.fields])
     if column.type == "string":
         return to_text(values, column.source)
-    if pa.types.is_timestamp(values.type) and values.type.unit == "us":
-        values = values.view(pa.timestamp("us"))
+    if pa.types.is_timestamp(values.type):
+        values = values.view(pa.timestamp(values.type.unit))
     wanted = scalar_type(column.type)
     return values if values.type == wanted else _convert(values, wanted, column, path)
+
+
+def _require_distinct_keys(maps: pa.Array, path: str) -> None:
+    keys = keys_by_row(maps)
+    if len(keys.group_by(keys.column_names, use_threads=False).aggregate([])) < len(keys):
+        cause = f"A map in column {path} has the same key twice, and Hive would keep only one of its values."
+        raise Refused(cause, f"Set `types: {{{path}: string}}`.", "lossy_type").unless_as_text([path])
 
 
 def _convert(values: pa.Array, wanted: pa.DataType, column: Column, path: str) -> pa.Array:
@@ -102,8 +118,11 @@ def _convert(values: pa.Array, wanted: pa.DataType, column: Column, path: str) -
     while len(values) > 1:
         half = values.slice(0, len(values) // 2)
         values = half if _exactly(half, wanted) is None else values.slice(len(half))
+    what = f"a value that {column.type} cannot hold exactly"
+    if values.type == pa.timestamp("ns"):
+        what = "a time with nanoseconds, and bq2hive writes timestamps to the microsecond"
     raise Refused(
-        f"Column {path} holds a value that {column.type} cannot hold exactly.",
+        f"Column {path} holds {what}.",
         f"Choose a wider type, or `types: {{{path}: string}}`.",
         "lossy_type",
         examples=f"{path} = {shown(to_text(values, column.source)[0])}",

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.model.schema import Field
-from bq2hive.core.values.arrays import with_elements
+from bq2hive.core.values.arrays import as_lists, is_collection, with_elements
 
 _SAFE_JSON_INTEGER = 2**53
 
@@ -87,10 +87,11 @@ def null_where(original: pa.Array, text: pa.Array) -> pa.Array:
 
 
 def to_json(values: pa.Array, field: Field) -> pa.Array:
-    """An array or struct as TO_JSON_STRING writes it, and NULL for NULL."""
-    if pa.types.is_list(values.type):
-        elements = to_json(values.flatten(), field).fill_null("null")
-        return concat("[", pc.binary_join(with_elements(values, elements), ","), "]")
+    """An array or struct as TO_JSON_STRING writes it, and NULL for NULL. A map is an array of its entries."""
+    if is_collection(values.type):
+        lists = as_lists(values)
+        elements = to_json(lists.flatten(), field.fields[0] if field.type == "ARRAY" else field).fill_null("null")
+        return concat("[", pc.binary_join(with_elements(lists, elements), ","), "]")
     if pa.types.is_struct(values.type):
         children = dict(zip(map(str.lower, values.type.names), values.flatten(), strict=True))
         parts: list[pa.Array | str] = []
@@ -140,12 +141,13 @@ def _escape_json(text: pa.Array) -> pa.Array:
 
 
 def _clock_text(values: pa.Array) -> pa.Array:
-    """The fraction has no, three or six digits."""
-    micros = np.asarray(values.view(pa.int64()).fill_null(0))
-    text = (values.view(pa.timestamp("us")) if pa.types.is_timestamp(values.type) else values).cast(pa.string())
-    for zeros, step in ((3, 1000), (4, 1_000_000)):
-        if (whole := micros % step == 0).any():
-            text = pc.if_else(whole, pc.binary_replace_slice(text, -zeros, 99, ""), text)
+    """The fraction has no, three, six or nine digits."""
+    ticks, unit = np.asarray(values.view(pa.int64()).fill_null(0)), values.type.unit
+    text = (values.view(pa.timestamp(unit)) if pa.types.is_timestamp(values.type) else values).cast(pa.string())
+    cuts = (3, 3, 4) if unit == "ns" else (3, 4)  # the last takes the point too
+    for power, characters in enumerate(cuts, 1):
+        if (whole := ticks % 1000**power == 0).any():
+            text = pc.if_else(whole, pc.binary_replace_slice(text, -characters, 99, ""), text)
     return text
 
 

@@ -53,11 +53,12 @@ def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequen
     for start in range(0, len(samples), _SAMPLES_PER_QUERY):
         batch = samples[start : start + _SAMPLES_PER_QUERY]
         # Whole columns come from the star, since Hive 4 takes minutes to compile a list of thousands.
-        starred = [hiveql.quote(column.name) for column in (*definition.columns, *definition.keys)]
+        star = [] if any(sample.large for sample in samples) else ["*"]
+        starred = [hiveql.quote(column.name) for column in (*definition.columns, *definition.keys) if star]
         parts = sorted({expression for sample in batch for expression in sample.hashes} - set(starred))
         where = f" WHERE {hiveql.in_partitions(definition.keys, [batch[0].partition])}" if definition.keys else ""
         limit = max(sample.rows for sample in batch)
-        items = ", ".join(["*", *map(hive.leaf, parts)])
+        items = ", ".join([*star, *map(hive.leaf, parts)])
         rows = hive.query(f"SELECT {items} FROM {hiveql.table_name(table)}{where} LIMIT {limit}")
         columns = dict(zip([*starred, *parts], zip(*rows, strict=True), strict=False))
         for sample in batch:

@@ -7,19 +7,18 @@ from functools import lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import orc
 
 from bq2hive.core.plan.records import StagedFile
-from bq2hive.core.values.arrays import map_table_leaves
+from bq2hive.core.values.arrays import elements_of, is_collection, map_table_leaves
 from bq2hive.core.values.encodings import Encoding, to_julian
+from bq2hive.core.values.hazards import is_nested
 from bq2hive.core.values.partitions import Values
-from bq2hive.core.values.shaping import hive_type_of
+from bq2hive.core.values.shaping import hive_type_of, single_array
 from bq2hive.systems.storage import Store
 
 _ORC_CODECS = {"gzip": "zlib", "none": "uncompressed"}
-_ROWS_PER_GROUP = 4 << 20
 _SAMPLED_VALUES = 8192
 
 
@@ -32,9 +31,18 @@ class DataFile:
         self._upload = store.create(f"{wave}/{path}")
         # Arrow makes many small writes, and each one that reaches Python takes the interpreter's lock.
         self._sink = pa.BufferedOutputStream(pa.PythonFile(self._upload, mode="w"), 1 << 20)
-        self._writer = (
-            _parquet(self._sink, like, encoding, codec) if encoding.format == "parquet" else _orc(self._sink, codec)
-        )
+        self._in_dictionaries: set[str] = set()
+        if encoding.format == "parquet":
+            self._in_dictionaries = {path for path, leaf in _leaves(like, _SAMPLED_VALUES) if _repetitive(leaf)}
+            self._writer = _parquet(self._sink, like.schema, self._in_dictionaries, encoding, codec)
+        else:
+            self._writer = _orc(self._sink, codec)
+
+    def takes(self, rows: pa.Table) -> bool:
+        """Hive's vectorised reader fails on a row group whose dictionary is empty."""
+        if any(map(is_nested, rows.schema.types)):
+            return True  # it is not used for such a table
+        return all(leaf.null_count < len(leaf) for path, leaf in _leaves(rows) if path in self._in_dictionaries)
 
     @property
     def size(self) -> int:
@@ -43,7 +51,7 @@ class DataFile:
     def write(self, rows: pa.Table) -> None:
         rows = to_julian(rows) if self._encoding.julian else rows
         if self._encoding.format == "parquet":
-            self._writer.write_table(rows, _ROWS_PER_GROUP)
+            self._writer.write_table(rows, max(1, len(rows)))
         else:
             # Arrow's ORC writer shifts the values of a nested struct unless its fields are NULL wherever it is.
             self._writer.write(map_table_leaves(rows, lambda leaf: leaf, "struct"))
@@ -71,7 +79,9 @@ def hive_columns(schema: pa.Schema) -> tuple[tuple[str, str], ...]:
     return tuple((field.name, hive_type_of(field.type)) for field in schema)
 
 
-def _parquet(sink: Any, like: pa.Table, encoding: Encoding, codec: str) -> pq.ParquetWriter:
+def _parquet(
+    sink: Any, schema: pa.Schema, in_dictionaries: set[str], encoding: Encoding, codec: str
+) -> pq.ParquetWriter:
     footer = {
         "writer.time.zone": "UTC",
         "writer.date.proleptic": str(not encoding.julian).lower(),
@@ -87,8 +97,8 @@ def _parquet(sink: Any, like: pa.Table, encoding: Encoding, codec: str) -> pq.Pa
         }
     writer = pq.ParquetWriter(
         sink,
-        like.schema,
-        use_dictionary=[path for name in like.column_names for path in _repetitive(like[name], name)],
+        schema,
+        use_dictionary=list(in_dictionaries),
         compression=codec,
         compression_level=1 if codec in ("gzip", "zstd") else None,
         use_deprecated_int96_timestamps=encoding.int96,
@@ -100,16 +110,27 @@ def _parquet(sink: Any, like: pa.Table, encoding: Encoding, codec: str) -> pq.Pa
     return writer
 
 
-def _repetitive(values: pa.Array | pa.ChunkedArray, path: str) -> Iterator[str]:
-    """The leaves that a dictionary will shrink. On the others it costs time and bytes, and Arrow does not notice."""
-    values = values.slice(0, _SAMPLED_VALUES)
-    if pa.types.is_list(values.type):
-        yield from _repetitive(pc.list_flatten(values), f"{path}.list.element")
-    elif pa.types.is_struct(values.type):
-        for name, child in zip(values.type.names, values.flatten(), strict=True):
-            yield from _repetitive(child, f"{path}.{name}")
-    elif len(values.unique()) <= 0.85 * (len(values) - values.null_count):
-        yield path
+def _leaves(rows: pa.Table, most: int | None = None) -> Iterator[tuple[str, pa.Array]]:
+    """Each leaf by its path in a Parquet file, with its values or the first of them."""
+
+    def inside(values: pa.Array, path: str) -> Iterator[tuple[str, pa.Array]]:
+        values = values.slice(0, most)
+        if is_collection(values.type):
+            step = "key_value" if pa.types.is_map(values.type) else "list.element"
+            yield from inside(elements_of(values), f"{path}.{step}")
+        elif pa.types.is_struct(values.type):
+            for name, child in zip(values.type.names, values.flatten(), strict=True):
+                yield from inside(child, f"{path}.{name}")
+        else:
+            yield path, values
+
+    for name in rows.column_names:
+        yield from inside(single_array(rows[name]), name)
+
+
+def _repetitive(values: pa.Array) -> bool:
+    """Whether a dictionary will shrink them. If not, it costs time and bytes, and Arrow does not notice."""
+    return 0 < len(values.unique()) <= 0.85 * (len(values) - values.null_count)
 
 
 def _orc(sink: Any, codec: str) -> orc.ORCWriter:

@@ -9,32 +9,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from posixpath import basename
-from typing import IO, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from pyarrow import orc
 
 from bq2hive.core.config.manifest import matches
-from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.errors import Refused
 from bq2hive.core.model.schema import Field
 from bq2hive.core.values import calendars
-from bq2hive.core.values.arrow_fields import field_from_arrow
+from bq2hive.core.values.arrow_fields import fields_from_arrow, plain_schema
+from bq2hive.steps.extract.opening import open_file
 from bq2hive.systems.storage import Bucket
 
 _DAY = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?!\d)")
 # Followed by an hour, or by the twelve digits with which BigQuery numbers an export's files.
 _DAY_AND_MORE = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(\d\d)(\d\d)(?:[01]\d|2[0-3]|\d{12})(?!\d)")
-_WIDENED = (
-    (pa.types.is_time, pa.time64("us")),
-    (pa.types.is_date, pa.date32()),
-    (pa.types.is_integer, pa.int64()),
-    (pa.types.is_floating, pa.float64()),
-    (pa.types.is_null, pa.string()),
-    (pa.types.is_large_string, pa.string()),
-    (pa.types.is_large_binary, pa.binary()),
-    (pa.types.is_fixed_size_binary, pa.binary()),
-)
 
 
 @dataclass(frozen=True)
@@ -68,48 +56,15 @@ def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
 
 def fields_of(bucket: Bucket, export: Export) -> tuple[Field, ...]:
     with _named(export), bucket.open_in_place(export.path) as file:
-        return tuple(field_from_arrow(column.with_type(_plain(column.type))) for column in _opened(file).schema)
+        return fields_from_arrow(plain_schema(open_file(file).schema))
 
 
 def batches_of(bucket: Bucket, export: Export) -> Iterator[pa.RecordBatch]:
     with _named(export), bucket.open(export.path) as file:
-        opened = _opened(file)
-        plain = pa.schema([(field.name, _plain(field.type)) for field in opened.schema])
-        for batch in opened.batches:
-            batch = batch if batch.schema.types == plain.types else batch.cast(plain)
+        opened = open_file(file)
+        for batch in opened.plain_batches():
             calendars.require_true_times(export.path, batch, opened.may_be_julian)
             yield batch
-
-
-class _Opened(NamedTuple):
-    schema: pa.Schema
-    batches: Iterator[pa.RecordBatch]
-    may_be_julian: bool
-
-
-def _opened(file: IO[bytes]) -> _Opened:
-    magic = file.read(4)
-    file.seek(0)
-    if magic == b"PAR1":
-        parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=False)
-        keys = {key.decode(errors="replace"): value for key, value in (parquet.metadata.metadata or {}).items()}
-        julian = calendars.may_be_julian(keys, by_java=parquet.metadata.created_by.startswith("parquet-mr"))
-        return _Opened(parquet.schema_arrow, parquet.iter_batches(16_384), julian)
-    if magic.startswith(b"ORC"):
-        stripes = orc.ORCFile(file)
-        # Java's writer counts in the Julian calendar unless told otherwise, and Arrow does not show what it was told.
-        return _Opened(stripes.schema, map(stripes.read_stripe, range(stripes.nstripes)), stripes.writer == "ORC_JAVA")
-    if magic != b"Obj\x01":
-        raise ValueError("it is not Avro, Parquet or ORC")
-    try:
-        from bq2hive.systems.avro import AvroFile
-    except ImportError as error:
-        raise Failed(
-            f"Avro needs {error.name}.", 'Install the extra: pip install "bq2hive[avro]"', "missing_extra"
-        ) from None
-    avro = AvroFile(file)
-    keys = {key: value.encode() for key, value in avro.metadata.items()}
-    return _Opened(avro.schema, avro.batches(), calendars.may_be_julian(keys, by_java=False))
 
 
 @contextmanager
@@ -121,7 +76,7 @@ def _named(export: Export) -> Iterator[None]:
         told = (
             str(error).splitlines()[0]
             if type(error) is ValueError
-            else "it is damaged, or holds what no BigQuery type can"
+            else "it is damaged, or holds what Arrow cannot read"
         )
         remedy = "Export it again, or leave it out with a narrower pattern."
         raise Refused(
@@ -130,18 +85,3 @@ def _named(export: Export) -> Iterator[None]:
             "bad_file",
             examples="" if type(error) is ValueError else str(error)[:200],
         ) from None
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """The type in which the Read API would send such values. The cast to it fails rather than lose a digit."""
-    if pa.types.is_map(kind):
-        raise ValueError("it has a map, which BigQuery does not export")
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.list_(_plain(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _plain(field.type)) for field in kind])
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz and "UTC")
-    return next((wider for is_of_kind, wider in _WIDENED if is_of_kind(kind)), kind)

@@ -89,6 +89,9 @@ class FileSink:
         """Returns the file if it has room for more."""
         spec = self._spec
         rows = rows.select(spec.file_columns) if rows.num_columns > len(spec.file_columns) else rows
+        if file and not file.takes(rows):
+            self._close(file)
+            file = None
         if file is None:
             name = f"part-{secrets.token_hex(8)}.{spec.encoding.format}"
             path = join(spec.folder, folder_name(spec.key_names, values), name)

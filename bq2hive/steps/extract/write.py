@@ -119,6 +119,9 @@ def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     pending: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
+        if pending and batch.schema != pending[0].schema:  # imported files may differ in their unit of time
+            yield from chunks(pending)
+            pending, size = [], 0
         pending.append(batch)
         size += batch.nbytes
         if size >= CHUNK_BYTES:

@@ -20,7 +20,7 @@ from bq2hive.core.sql import hiveql, rewrite_sql, textrows
 from bq2hive.core.sql.readback import canonical, leaves
 from bq2hive.core.stored.ledger import new_id
 from bq2hive.core.values import probe_rows
-from bq2hive.core.values.encodings import ENCODINGS, Encoding, EncodingSupport, HiveProfile
+from bq2hive.core.values.encodings import CODECS, ENCODINGS, Encoding, EncodingSupport, HiveProfile
 from bq2hive.core.values.hazards import ADDED_FIELD, PLACES, Hazard
 from bq2hive.core.values.probe_rows import ID, ROWS, Trial
 from bq2hive.steps.extract.datafiles import DataFile
@@ -30,7 +30,7 @@ from bq2hive.systems.hive import Hive, QuerySettings
 
 log = logging.getLogger(__name__)
 FOLDER = "bq2hive-probe"
-_FORMATS, CODECS = ("parquet", "orc"), ("zstd", "snappy", "gzip")
+_FORMATS = ("parquet", "orc")
 _DIRECT = [encoding for encoding in ENCODINGS.values() if not encoding.by_hive]
 _table_numbers = count()
 
@@ -77,7 +77,7 @@ class Probe:
             return self._rewritten(hiveql.table_name(source), trials, lost)
 
     def of_the_jdbc_route(self) -> HiveProfile:
-        hive, trials = self.hive, probe_rows.trials(self.zone)
+        hive, trials = self.hive, probe_rows.trials(self.zone, only_bigquerys=True)
         flat = [trial for place in PLACES for trial in trials[place]]
         spec, columns = TextSpec(self._new_name(), 1 << 20), _stored(flat)
         hive.scratch(textrows.create_lines_table(spec.table))
