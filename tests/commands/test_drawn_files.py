@@ -51,27 +51,27 @@ def spark(tmp_path):
 
 
 def assert_hive_holds(rig, table, drawn):
-    """Leaf by leaf in a plain SELECT. Whole rows must then be the same in a job, with and without a filter."""
+    """Leaf by leaf: in a plain SELECT, and after whole rows have passed through a job, with and without a filter."""
     expressions = {}
     for field in drawn.schema:
         rebuilt(field.type, field.name, expressions.setdefault)
     items = ", ".join(f"{expression} AS leaf_{number}" for number, expression in enumerate(expressions))
-    column, rows = drawn.chance.choice(drawn.schema.names[1:]), f"SELECT * FROM {rig.db}.{table}"
-    queries = [f"SELECT {items} FROM {rig.db}.{table}", rows, f"{rows} ORDER BY id"]
+    column, table = drawn.chance.choice(drawn.schema.names[1:]), f"{rig.db}.{table}"
+    ways = {
+        table: drawn.rows,
+        f"(SELECT * FROM {table} ORDER BY id LIMIT 99) sorted": drawn.rows,
+        f"(SELECT * FROM {table} WHERE {column} IS NOT NULL ORDER BY id LIMIT 99) filtered": [
+            row for row in drawn.rows if row[column] is not None
+        ],
+    }
     # Before 4.0 the optimiser answers `struct IS NULL` with false, whatever the files hold.
-    _, leaves, plain, by_job, filtered = analyst.query_each(
-        rig.root, "SET hive.cbo.enable=false", *queries, f"{rows} WHERE {column} IS NOT NULL ORDER BY id"
-    )
-    found = [
-        {f.name: rebuilt(f.type, f.name, dict(zip(expressions, cells, strict=True)).get) for f in drawn.schema}
-        for cells in sorted(leaves, key=lambda cells: cells[0])
-    ]
-    assert comparable(found) == comparable(drawn.rows)
-    plain = [comparable(list(row)) for row in sorted(plain, key=lambda row: row[0])]
-    assert [comparable(list(row)) for row in by_job] == plain
-    assert [comparable(list(row)) for row in filtered] == [
-        plain[row["id"]] for row in drawn.rows if row[column] is not None
-    ]
+    _, *answers = analyst.query_each(rig.root, "SET hive.cbo.enable=false", *(f"SELECT {items} FROM {w}" for w in ways))
+    for (way, expected), answer in zip(ways.items(), answers, strict=True):
+        found = [
+            {f.name: rebuilt(f.type, f.name, dict(zip(expressions, cells, strict=True)).get) for f in drawn.schema}
+            for cells in sorted(answer, key=lambda cells: cells[0])
+        ]
+        assert comparable(found) == comparable(expected), f"{way} gives {found}"
 
 
 @pytest.mark.hives(*HIVES)

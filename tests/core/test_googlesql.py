@@ -53,7 +53,7 @@ def by(column, unit="day", *bounds):
 def ask(*requests):
     java = ["java", "--enable-native-access=ALL-UNNAMED", "-cp", f"{toolchain.jars('zetasql', JARS)}/*"]
     given = [f"table p.d.status\n{ROWS}", f"table p.d.INFORMATION_SCHEMA.PARTITIONS\n{PARTITIONS}", *requests]
-    source = Path(__file__).parents[1] / "java/ZetaSql.java"
+    source = Path(__file__).with_name("ZetaSql.java")
     done = subprocess.run([*java, source], input="\0".join(given), capture_output=True, text=True)
     answers = done.stdout.splitlines()
     assert answers[:2] == ["ok", "ok"], done.stdout + done.stderr

@@ -139,7 +139,7 @@ def test_a_row_written_to_a_half_switched_table_is_not_lost_by_finishing_the_swi
     table.run({})
     for day in DAYS[:3]:
         table.source.add(day)
-    assert (table.run({}, kill=5), table.ids) == ("killed", [1, 2, 3, 4])
+    assert (table.run({}, kill=6), table.ids) == ("killed", [1, 2, 3, 4])
     table.world.insert(Row(1000, 0, DAYS[2]))
     assert (table.run({}), table.ids) == ("changed_in_hive", [1, 2, 3, 4, 1000])
     assert (table.run({}, force=True), table.ids) == ("published", [1, 2, 3, 4, 5, 6])

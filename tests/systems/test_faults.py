@@ -185,10 +185,10 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
     script = f'[ "$1" = distcp ] || exec $REAL "$@"; echo start >>{log}; $REAL "$@" >/dev/null 2>&1; echo end >>{log}'
     real_start, dropped = Shell.run, []
 
-    def run_and_drop(self, script, given=()):
+    def run_and_drop(self, script, *more):
         if "distcp" in script and not dropped:
             dropped.append(threading.Timer(1, self._ssh.close).start())
-        return real_start(self, script, given)
+        return real_start(self, script, *more)
 
     monkeypatch.setattr(Shell, "run", run_and_drop)
     published.publish(site=published.replace_program("hadoop", script) | {"transfer": "distcp"})
@@ -201,7 +201,8 @@ def test_an_old_distcp_without_the_fast_options(published):
     distcp = toolchain.jars("old-distcp", toolchain.JarSet(("org.apache.hadoop:hadoop-distcp:3.1.0",)))
     hadoop = toolchain.jars("hive-3.1", toolchain.HIVE_JARS["3.1"])
     logging = f"-Dlog4j.configuration=file:{published.root}/hadoop/log4j.properties"
-    old = f"{toolchain.jdk(8)}/java {logging} -cp '{distcp}/*:{hadoop}/*' org.apache.hadoop.tools.DistCp"
+    path = f"{distcp}/*:{hadoop}/log4j-1.2.17.jar:{hadoop}/*"  # Hive's bridge to Log4j 2 cannot read that file
+    old = f"{toolchain.jdk(8)}/java {logging} -cp '{path}' org.apache.hadoop.tools.DistCp"
     local = f"-direct -numListstatusThreads 40 {published.folder} {published.folder}/copy"
     script = f'case "$*" in *-direct*) exec {old} -update -skipcrccheck {local};; esac; exec $REAL "$@"'
     published.publish(

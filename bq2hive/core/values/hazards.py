@@ -67,10 +67,14 @@ TIME_SPANS = {
 }
 CLOCK_GAP = "clock_gap"
 ADDED_FIELD = "added_field"
+KEY_FAMILIES = ("boolean", "bigint", "double", "decimal", "string", "binary", "date", "timestamp")
+MAP_KINDS = {family: f"map_by_{family}" for family in KEY_FAMILIES}
 PLACES = ("column", "array", "struct", "nested")
 BESIDE_NESTED = " beside nested"
 EVERY_PLACE = (*PLACES, *(place + BESIDE_NESTED for place in PLACES))
-DESCRIPTIONS = {name: span.description for name, span in TIME_SPANS.items()} | {
+DESCRIPTIONS = {
+    **{name: span.description for name, span in TIME_SPANS.items()},
+    **{kind: f"a map's key of type {family}" for family, kind in MAP_KINDS.items()},
     CLOCK_GAP: "a timestamp that HiveServer2's zone skips when its clocks go forward",
     ADDED_FIELD: "a field that older files lack",
     "empty_array": "an empty array",
@@ -90,6 +94,7 @@ _ARRAY_KINDS = ("empty_array", "null_array", "null_element", "long_array", "lone
 _FAMILIES = (
     {name: span.family for name, span in TIME_SPANS.items()}
     | dict.fromkeys(_ARRAY_KINDS, "array")
+    | dict.fromkeys(MAP_KINDS.values(), "map")
     | {CLOCK_GAP: "timestamp", "special_float": "double", "negative_zero": "double", "odd_map": "map"}
     | {"null_struct": "struct", "struct_of_nulls": "struct"}
 )
@@ -120,7 +125,8 @@ def find_hazards(rows: pa.Table, zone: str | None) -> Findings:
         for chunk in column.chunks:
             for path, place, values in _places(chunk, name, "column"):
                 for kind, example in _kinds(values, zone):
-                    found.setdefault(Hazard(kind, in_table(place, has_nested)), {}).setdefault(path, example)
+                    holder = f"{path}.key" if kind in MAP_KINDS.values() else path
+                    found.setdefault(Hazard(kind, in_table(place, has_nested)), {}).setdefault(holder, example)
     return found
 
 
@@ -197,7 +203,8 @@ def _kinds(values: pa.Array, zone: str | None) -> Iterator[tuple[str, str]]:
     elif pa.types.is_map(kind):
         sizes = list_lengths(values)
         odd = not sizes.all() or elements_of(values).field(1).null_count
-        checks = {"map": True, "odd_map": odd, "long_array": (sizes > 1000).any()}
+        by_key = MAP_KINDS[hive_type_of(kind.key_type).partition("(")[0]]
+        checks = {by_key: sizes.any(), "odd_map": odd, "long_array": (sizes > 1000).any()}
         yield from ((name, "") for name, holds in checks.items() if holds)
     elif pa.types.is_struct(kind):
         if values.null_count:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from bq2hive.core.model.schema import Field
 from bq2hive.core.model.types import Column
-from bq2hive.core.values.hazards import ADDED_FIELD, CLOCK_GAP, EPOCH, PLACES, Hazard, clock_gaps, in_table
+from bq2hive.core.values.hazards import ADDED_FIELD, CLOCK_GAP, EPOCH, MAP_KINDS, PLACES, Hazard, clock_gaps, in_table
 from bq2hive.core.values.shaping import arrow_type
 
 ROWS = 8
@@ -84,7 +84,7 @@ class Trial:
     def builds_on(self) -> Hazard | None:
         """If ordinary values of its type are misread in its place, there is no need to try it."""
         leaf = self.declared.fields[0] if self.declared.fields else self.declared
-        ordinary = self.hazard.kind in (leaf.family, ADDED_FIELD)
+        ordinary = self.hazard.kind in (leaf.family, ADDED_FIELD, *MAP_KINDS.values())
         return None if ordinary or leaf.family != "timestamp" else Hazard(leaf.family, self.hazard.place)
 
 
@@ -171,14 +171,16 @@ def _designs_of_other_writers() -> Iterator[tuple[Hazard, Column, Column, list[A
     ordinary = [[("a", 1)], [("b", 2), ("c", 3)]]
     odd = [[("a", None), ("b", 1)], [], [("c", 2)], None, [("d", 3)]]
     for hazard, column, values in (
-        (Hazard("map", "array"), maps, ordinary),
         (Hazard("odd_map", "array"), maps, odd),
-        (Hazard("map", "nested"), collection("map", key, numbers), [[("a", [1, 2])], [("b", [3]), ("c", [4])]]),
         (Hazard("odd_map", "nested"), _struct("s", number, maps), [{"v": 1, "c": one} for one in odd]),
         (Hazard("array_of_collections", "nested"), collection("array", numbers), [[[1, 2], [3]], [None], [[]], []]),
         (Hazard("array_of_collections", "nested"), collection("array", maps), [[one] for one in ordinary]),
     ):
         yield hazard, column, column, values
+    for family, (hive_type, keys) in {s[0]: (s[1], s[2]) for s in _SAMPLES if s[0] in MAP_KINDS}.items():
+        for place, item, value in (("array", number, 1), ("nested", numbers, [1, 2])):
+            column = collection("map", _scalar("key", hive_type), item)
+            yield Hazard(MAP_KINDS[family], place), column, column, [[(one, value) for one in keys[:2]]]
 
 
 def _skipped_times(zone: str | None) -> list[datetime]:
