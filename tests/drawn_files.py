@@ -81,7 +81,7 @@ SCALARS = {
     pa.timestamp("ns"): (_MICROS, None, "pyarrow duckdb"),
     _UNION: ([{"member0": 7, "member1": None}, {"member0": None, "member1": "7"}], ["long", "string"], ""),
 }
-_KEYS = (pa.string(), pa.int32(), pa.int64(), pa.date32(), pa.bool_())
+_KEYS = (pa.string(), pa.int32(), pa.int64(), pa.bool_(), pa.date32())
 
 
 @dataclass
@@ -102,14 +102,15 @@ def draw(seed, writers=WRITERS):
         for kind, (_, avro, others) in SCALARS.items()
         if (avro if writer == "fastavro" else writer.startswith(tuple(others.split())))
     ]
-    structs = []
+    # Avro's keys are strings. Spark's ORC writer keeps only one entry of a map whose keys are dates.
+    keys, structs = _KEYS[: {"fastavro": 1, "spark-orc": -1}.get(writer)], []
 
     def draw_type(depth):
         shape = chance.choice(["scalar", "list", "map", "struct"]) if depth else "scalar"
         if shape == "list":
             return pa.list_(draw_type(depth - 1))
         if shape == "map":
-            return pa.map_(pa.string() if writer == "fastavro" else chance.choice(_KEYS), draw_type(depth - 1))
+            return pa.map_(chance.choice(keys), draw_type(depth - 1))
         if shape == "struct":
             fields = [(name, draw_type(depth - 1)) for name in ("p", "q")[: chance.randint(1, 2)]]
             # pyarrow cannot write a dictionary that lies in a NULL struct.
@@ -124,8 +125,8 @@ def draw(seed, writers=WRITERS):
         if kind in SCALARS:
             return chance.choice(_samples(kind, writer))
         if pa.types.is_map(kind):
-            keys = _samples(kind.key_type, writer)
-            return [(key, draw_value(kind.item_type, nulls)) for key in chance.sample(keys, chance.randint(0, 2))]
+            chosen = chance.sample(_samples(kind.key_type, writer), chance.randint(not nulls, 2))
+            return [(key, draw_value(kind.item_type, nulls)) for key in chosen]
         if pa.types.is_list(kind):
             return [draw_value(kind.value_type, nulls) for _ in range(chance.randint(not nulls, LONGEST))]
         return {field.name: draw_value(field.type, nulls) for field in kind}

@@ -133,9 +133,7 @@ def _plan(
     units |= {key: SourceUnit(key, tables[key], None, one.bytes, one.fingerprint(by_path)) for key, one in new.items()}
     options: dict[str, Any] = {"source": "gs.import", "format": request.format}
     options["types"] = dict.fromkeys(request.as_text, "string")
-    paths = [path for shape in (*shapes, *([old] if old else [])) for path in paths_of(shape.fields)]
-    for unknown in (path for path in request.as_text if path.lower() not in paths):
-        raise Refused(f"--as-text names {unknown}, which the files do not have.", nearest(unknown, paths), "bad_option")
+    _require_columns(request.as_text, {*(one.fields for one in shapes), old.fields if old else ()})
     if request.day_column:
         options["partition_by"] = [_day_key(request.day_column, shapes[-1])]
     wanted = TableRequest(source, request.target, Entry.model_validate(options), AddFiles(), (source,))
@@ -182,6 +180,13 @@ def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Loa
             cause = f"{file.path} is a copy of {original}, so its rows would be doubled."
             reason = "needs_force" if fingerprint in imported else "bad_file"
             raise Refused(cause, "Remove one of them, or leave it out with a narrower pattern.", reason)
+
+
+def _require_columns(as_text: Sequence[str], schemas: Collection[Sequence[Field]]) -> None:
+    known = sorted({path for fields in schemas for path in paths_of(fields)})
+    for path in as_text:
+        if path.lower() not in known:
+            raise Refused(f"--as-text names {path}, which the files do not have.", nearest(path, known), "bad_option")
 
 
 def _day_key(name: str, table: SourceTable) -> PartitionBy:

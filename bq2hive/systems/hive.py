@@ -48,24 +48,24 @@ _MOVES_A_PARTITION = re.compile(r"ALTER TABLE (`\w+`)\.`\w+` PARTITION ")
 class QuerySettings(Enum):
     """A session's settings."""
 
-    ORDINARY = ()
-    NULL_PARTITION = (("hive.exec.default.partition.name", "bq2hive_none"), ("hive.typecheck.on.insert", "false"))
+    ORDINARY = dict[str, str]()
+    NULL_PARTITION = {"hive.exec.default.partition.name": "bq2hive_none", "hive.typecheck.on.insert": "false"}
     # The vectorised readers and casts are where most misreadings are.
-    ROW_BY_ROW = (
-        ("hive.vectorized.execution.enabled", "false"),
-        ("hive.exec.dynamic.partition", "true"),
-        ("hive.exec.dynamic.partition.mode", "nonstrict"),
-        ("hive.exec.max.dynamic.partitions", str(MAX_PARTITIONS)),
-        ("hive.exec.max.dynamic.partitions.pernode", str(MAX_PARTITIONS)),
-        ("hive.exec.max.created.files", str(10 * MAX_PARTITIONS)),
-        ("hive.stats.autogather", "false"),
-        ("hive.stats.column.autogather", "false"),
-        ("hive.optimize.sort.dynamic.partition", "true"),
-        ("hive.merge.mapfiles", "false"),
-        ("hive.optimize.index.filter", "false"),
-    )
+    ROW_BY_ROW = {
+        "hive.vectorized.execution.enabled": "false",
+        "hive.exec.dynamic.partition": "true",
+        "hive.exec.dynamic.partition.mode": "nonstrict",
+        "hive.exec.max.dynamic.partitions": str(MAX_PARTITIONS),
+        "hive.exec.max.dynamic.partitions.pernode": str(MAX_PARTITIONS),
+        "hive.exec.max.created.files": str(10 * MAX_PARTITIONS),
+        "hive.stats.autogather": "false",
+        "hive.stats.column.autogather": "false",
+        "hive.optimize.sort.dynamic.partition": "true",
+        "hive.merge.mapfiles": "false",
+        "hive.optimize.index.filter": "false",
+    }
     # Sorting by partition keeps few files open, but fails on the deletes of an ACID table with no buckets.
-    MERGE = (*ROW_BY_ROW, ("hive.optimize.sort.dynamic.partition", "false"))
+    MERGE = ROW_BY_ROW | {"hive.optimize.sort.dynamic.partition": "false"}
 
 
 class StatementError(Exception):
@@ -228,7 +228,7 @@ class Hive:
 
     def _open(self, mode: QuerySettings) -> Session:
         session = self._connect()
-        for name, value in (_ALWAYS | dict(mode.value)).items():
+        for name, value in (_ALWAYS | mode.value).items():
             # A site may forbid a setting. What depends on it then fails its own check.
             with suppress(StatementError):
                 session.run(f"SET {name}={value}", False, False)

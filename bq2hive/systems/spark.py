@@ -45,11 +45,11 @@ _BRIEF_RUN_BYTES = 512 << 20
 class CodeGeneration(Enum):
     """How much code Spark compiles for a read, as the settings of a session."""
 
-    FULL = ()
+    FULL = dict[str, str]()
     # Whole-stage code closes each batch, after which the connector cannot load a struct from the next.
-    FOR_STRUCTS = (("spark.sql.codegen.wholeStage", "false"),)
+    FOR_STRUCTS = {"spark.sql.codegen.wholeStage": "false"}
     # Compiling for a small table takes longer than reading it.
-    NONE = (*FOR_STRUCTS, ("spark.sql.codegen.factoryMode", "NO_CODEGEN"), ("spark.sql.adaptive.enabled", "false"))
+    NONE = FOR_STRUCTS | {"spark.sql.codegen.factoryMode": "NO_CODEGEN", "spark.sql.adaptive.enabled": "false"}
 
 
 class BeyondTheConnector(Exception):
@@ -122,7 +122,7 @@ class SparkApplication:
             ) from None
         self._readers = {kind: self.session.newSession() for kind in CodeGeneration}
         for kind, reader in self._readers.items():
-            for name, value in kind.value:
+            for name, value in kind.value.items():
                 reader.conf.set(name, value)
 
     def ship_package(self) -> None:

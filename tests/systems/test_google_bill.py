@@ -33,12 +33,13 @@ def test_a_run_bills_no_more_than_its_plan_estimated(rig, kind):
 def test_a_view_is_queried_once_however_often_its_table_is_tried(rig):
     rig.load("t", "id INT64", ids(*range(5000)))
     rig.load("v", "id INT64", 0, type="VIEW", view={"query": f"SELECT id FROM {rig.db}.t"})
-    once = billed_by(rig, lambda: rig.publish("v"))
+    temp = rig.root / "bigquery/sandbox/bq2hive_temp"
+    of_other_tests, once = set(temp.glob("bq2hive_*")), billed_by(rig, lambda: rig.publish("v"))
     failed = rig.folder / "failed"
     script = f'case "$*" in *-put*) [ -e {failed} ] || {{ touch {failed}; exit 1; }};; esac; exec $REAL "$@"'
     rig.faults({"call": "send_rows", "after": 1, "status": 412})
     assert billed_by(rig, lambda: rig.publish("v", site=rig.replace_program("hadoop", script))) == once > 0
-    assert failed.exists() and not list((rig.root / "bigquery/sandbox/bq2hive_temp").glob("bq2hive_*"))
+    assert failed.exists() and set(temp.glob("bq2hive_*")) <= of_other_tests
 
 
 def test_rows_that_the_write_api_buffered_need_no_query_over_the_table(rig):

@@ -180,7 +180,8 @@ def _designs_of_other_writers() -> Iterator[tuple[Hazard, Column, Column, list[A
     for family, (hive_type, keys) in {s[0]: (s[1], s[2]) for s in _SAMPLES if s[0] in MAP_KINDS}.items():
         for place, item, value in (("array", number, 1), ("nested", numbers, [1, 2])):
             column = collection("map", _scalar("key", hive_type), item)
-            yield Hazard(MAP_KINDS[family], place), column, column, [[(one, value) for one in keys[:2]]]
+            entries = [(one, value) for one in keys[:2]]
+            yield Hazard(MAP_KINDS[family], place), column, column, [entries, entries[:1], entries[1:]]
 
 
 def _skipped_times(zone: str | None) -> list[datetime]:

@@ -84,7 +84,9 @@ class TablesApi:
         rows = pa.concat_tables(
             [old.rows(), table_from_json(old.table.fields, [r["json"] for r in request.json()["rows"]])]
         )
-        self._store.put(name, old.resource | {"streamingBuffer": {"estimatedRows": len(rows) - old.table.rows}}, rows)
+        self._store.put(
+            name, old.resource | {"streamingBuffer": {"estimatedRows": str(len(rows) - old.table.rows)}}, rows
+        )
         return {}
 
     def list_row_policies(self, request: Request, *parts: str) -> dict[str, Any]:
