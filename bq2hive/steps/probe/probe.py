@@ -138,9 +138,7 @@ class Probe:
         if not trials:
             return frozenset()
         wanted = [(t.hazard, leaf) for t in trials for leaf in leaves(probe_rows.expected_rows(t), widen_floats=False)]
-        spelt = self.hive.leaf
-        items = ", ".join(f"{spelt(leaf.expression)} AS leaf_{number}" for number, (_, leaf) in enumerate(wanted))
-        sql = f"SELECT id, {items} FROM {hiveql.table_name(table)}" + (f" ORDER BY id LIMIT {ROWS}" if job else "")
+        sql = _reading(table, [self.hive.leaf(leaf.expression) for _, leaf in wanted], trials, job)
         try:
             rows = sorted(self.hive.query(sql, QuerySettings.ORDINARY, job), key=lambda row: row[0] or 0)
         except Failed as error:
@@ -205,6 +203,18 @@ class Probe:
 
     def _new_name(self) -> Target:
         return self.scratch._replace(table=f"{self.scratch.table}_probe{next(_table_numbers)}")
+
+
+def _reading(table: Target, expressions: Sequence[str], trials: Sequence[Trial], job: bool) -> str:
+    items = {f"leaf_{number}": f"{expression} AS leaf_{number}" for number, expression in enumerate(expressions)}
+    if not job:
+        return f"SELECT id, {', '.join(items.values())} FROM {hiveql.table_name(table)}"
+    # Hive 3.1 fails on a vectorised index into a map's keys, whatever the file, so maps pass through the job whole.
+    whole = [hiveql.quote(trial.declared.name) for trial in trials if "map<" in trial.declared.hive_type()]
+    early = {name: item for name, item in items.items() if not any(column in item for column in whole)}
+    inner = f"SELECT {', '.join(['id', *early.values(), *whole])} FROM {hiveql.table_name(table)}"
+    outer = ", ".join(name if name in early else item for name, item in items.items())
+    return f"SELECT id, {outer} FROM ({inner} ORDER BY id LIMIT {ROWS}) sorted"
 
 
 def _worth_trying(encoding: Encoding, readings: Sequence[EncodingSupport]) -> bool:
