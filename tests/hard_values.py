@@ -83,3 +83,13 @@ def table(nested=True, without=()):
         for number in range(12)
     ]
     return parse_fields(", ".join(["id INT64", *columns])), rows
+
+
+def long_table():
+    group = [{"name": f"a_rather_long_field_name_{n}", "type": "INT64"} for n in range(60)]
+    children = [
+        {"name": "kept", "type": "INT64"},
+        *({"name": f"g{n}", "type": "RECORD", "fields": group} for n in range(3)),
+    ]
+    row = {"hits": [{"kept": 1} | {f"g{n}": {"a_rather_long_field_name_7": n} for n in range(3)}]}
+    return [{"name": "hits", "type": "RECORD", "mode": "REPEATED", "fields": children}], [row]

@@ -121,7 +121,7 @@ def _plan(
         _require_same_days(request, old)
         _require_each_row_once(bucket, files, old, by_path)
     with ThreadPoolExecutor(16) as pool:
-        schemas = dict(zip(new, pool.map(partial(exports.fields_of, bucket), new.values()), strict=True))
+        schemas = dict(zip(new, pool.map(partial(exports.fields_of, bucket, by_path), new.values()), strict=True))
 
     def table(fields: tuple[Field, ...], day: date | None) -> SourceTable:
         name = source._replace(table=f"{day:%Y%m%d}") if day else source
@@ -175,7 +175,7 @@ def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Loa
             continue
         fingerprint = file.fingerprint(by_path)
         twin = first_of.setdefault(fingerprint, file)
-        if (fingerprint in imported or twin is not file) and any(exports.batches_of(bucket, file)):
+        if (fingerprint in imported or twin is not file) and any(exports.batches_of(bucket, by_path, file)):
             original = "a file that has been imported" if fingerprint in imported else twin.path
             cause = f"{file.path} is a copy of {original}, so its rows would be doubled."
             reason = "needs_force" if fingerprint in imported else "bad_file"
@@ -210,7 +210,7 @@ def _read(
     groups: dict[object, dict[str, Read]] = defaultdict(dict)
     for read in plan.reads:
         groups[read.shard_date, read.table.fields] |= {unit.id: read for unit in read.units}
-    workers = resources.site.tuning.workers
+    workers, by_path = resources.site.tuning.workers, bool(plan.table.partitioning)
 
     def write(group: Mapping[str, Read]) -> Written:
         read = next(iter(group.values()))
@@ -220,7 +220,7 @@ def _read(
         writer = Writer(spec, make_sink(resources.systems, extraction.output), extraction.on_rows)
 
         def consume(keys: Sequence[str]) -> None:
-            writer.consume(batch for key in keys for batch in exports.batches_of(bucket, files[key]))
+            writer.consume(batch for key in keys for batch in exports.batches_of(bucket, by_path, files[key]))
 
         shares = min(workers, len(group))
         map_all(readers, consume, [list(group)[start::shares] for start in range(shares)])

@@ -67,6 +67,8 @@ class Migration:
         """Everything that can refuse the table before its data is paid for."""
         plan, systems, profile_of = self._plan, self._resources.systems, self._resources.profile_of(self._plan)
         preflight.require_types_fit(systems.hive, plan)
+        if plan.needs_hive_to_write:
+            preflight.require_true_rows(systems.hive, plan)
         if isinstance(plan.mode, Merge):
             preflight.require_unique_keys(systems.bigquery, plan)
         choice = choose(plan, profile_of, {})

@@ -40,7 +40,7 @@ _PASSING = re.compile(
     r"(?i)Invalid (Session|Operation)Handle|deadlock|lock could not be obtained|TTransportException|Connection refused"
     r"|Name node is in safe mode|Error in acquiring locks|Cannot get a connection|already exists in Schema"
 )
-_SCRATCH_TABLE = re.compile(r"bq2hive_run_\w+|\w+__bq2hive_(trial|text_\w+)")
+_SCRATCH_TABLE = re.compile(r"bq2hive_run_\w+|\w+__bq2hive_(trial|late|text_\w+)")
 # Hive 2.3 looks for such a table in the session's database, whichever one the statement names.
 _MOVES_A_PARTITION = re.compile(r"ALTER TABLE (`\w+`)\.`\w+` PARTITION ")
 
@@ -164,6 +164,13 @@ class Hive:
             roles = (hiveql.quote(row[0]) for row in self._query_if_allowed("SHOW CURRENT ROLES") or ())
             rows = [row for role in roles for row in self._query_if_allowed(f"SHOW GRANT ROLE {role} {on_table}") or ()]
         return {(row[6], row[5], row[4], str(row[7]).lower() == "true") for row in rows if len(row) > 7 and not row[3]}
+
+    def masks_or_filters(self, target: Target) -> bool:
+        """To apply an authoriser's mask or row filter, Hive puts a subquery under the table's alias."""
+        if self.is_spark:
+            return False
+        plan = self.query(f"EXPLAIN FORMATTED SELECT * FROM {hiveql.table_name(target)} bq2hive_as_stored")
+        return not any(re.search(r'"alias:"\s*:\s*"bq2hive_as_stored"', str(row[0])) for row in plan)
 
     def setting(self, name: str) -> str | None:
         row = (self._query_if_allowed(f"SET {name}") or [("",)])[0]

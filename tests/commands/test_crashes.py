@@ -20,6 +20,8 @@ import pytest
 from bq2hive.commands import api
 from bq2hive.commands.cleanup import cleanup
 from bq2hive.core.errors import Failed, Transient
+from bq2hive.steps.publish.lease import Lease
+from bq2hive.systems.hive_thrift import ThriftSession
 
 from rig import by_day
 
@@ -76,6 +78,16 @@ def rival_and_cleanup(rig, elsewhere):
     clean_up(rig)
 
 
+def settle(rig, elsewhere, readings):
+    """A write of the ledger that was on its way during the pause makes the next run ask for --force."""
+    for name, outcome in rig.run(missing="keep", site=elsewhere).items():
+        assert outcome.reason in (None, "changed_in_hive"), outcome.error
+        if outcome.unhappy:
+            readings["a ledger landed late"] += 1
+            rig.publish(name, missing="keep", force=True, site=elsewhere)
+    clean_up(rig)
+
+
 def clean_up(rig):
     cleanup(*api.load(rig.manifest(), rig.site()), [], dry_run=False).raise_for_failures()
 
@@ -129,7 +141,7 @@ def test_a_run_may_be_killed_or_paused_anywhere(rig):
                         child.send_signal(signal.SIGCONT)
                         ended = json.loads(child.communicate()[0])["tables"]
                         readings.update(f"woke to {table['reason'] or table['status']}" for table in ended)
-                        clean_up(rig)
+                        settle(rig, elsewhere, readings)
                 finally:
                     child.kill()
                     child.communicate()
@@ -140,3 +152,39 @@ def test_a_run_may_be_killed_or_paused_anywhere(rig):
         reader.join()
     print("CRASHES", dict(signals), dict(readings))
     assert trouble == [] and readings["whole"] > 0
+
+
+@pytest.mark.parametrize(
+    ("statement", "late_ledgers"),
+    [
+        ("`flat` SET LOCATION", 0),
+        (") SET LOCATION", 0),
+        ("`flat` SET TBLPROPERTIES", 1),
+        ("`parts` SET TBLPROPERTIES", 1),
+    ],
+)
+@pytest.mark.hives("2.3")
+def test_a_statement_that_lands_after_a_rivals_load(rig, monkeypatch, statement, late_ledgers):
+    """The lease is lost between its last check and the statement, and a rival publishes and cleans up meanwhile."""
+    load(rig, 0)
+    rig.publish()
+    elsewhere = {"state_dir": str(shutil.copytree(rig.root / ".bq2hive", rig.folder / "elsewhere"))}
+    load(rig, 1)
+    real_run, expected, readings = ThriftSession.run, {}, Counter()
+
+    def held_up(session, sql, *options):
+        if statement in sql and not expected:
+            expected.update(load(rig, 2))
+            for marker in (name for name in rig.tables() if name.startswith("bq2hive_run_")):
+                rig.sql(f"DROP TABLE {marker}")
+            rival_and_cleanup(rig, elsewhere)
+            late = iter([True, True])  # so that it renews, and finds its marker gone
+            monkeypatch.setattr(Lease, "_is_late", lambda lease: next(late, False))
+        return real_run(session, sql, *options)
+
+    monkeypatch.setattr(ThriftSession, "run", held_up)
+    name = "flat" if "flat" in statement else "parts"
+    assert rig.run(name, missing="keep")[name].reason == "lease_lost"
+    settle(rig, elsewhere, readings)
+    assert {table: versions_seen(rig, table) for table in TABLES} == expected and rig.tables() == list(TABLES)
+    assert readings["a ledger landed late"] == late_ledgers

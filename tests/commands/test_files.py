@@ -149,6 +149,16 @@ def test_the_day_in_a_path(path, day):
     assert Export(path, 1, "").day == day
 
 
+@pytest.mark.parametrize("day", ["dt=2024-01-15", "year=2024/month=01/day=15"])
+def test_the_values_of_other_folders_become_columns(rig, day):
+    for country in ("a%2Fb", "DE", "__HIVE_DEFAULT_PARTITION__"):
+        upload_parquet(rig, f"{day}/hour=07/country={country}/part-0.parquet", id=[1])
+    rig.upload(f"{day}/.part-0.parquet.crc", b"crc")
+    rig.upload(f"{day}/empty.parquet", b"")
+    assert rig.imported()["status"] == "published"
+    assert rig.rows("t") == [(1, "07", country, "2024-01-15") for country in ("DE", "a/b", None)]
+
+
 def test_files_with_no_day_make_an_unpartitioned_table_of_any_plain_type(rig):
     for number in (1, 2):
         half, fixed = pa.array([number + 0.5], pa.float16()), pa.array([b"ab"], pa.binary(2))

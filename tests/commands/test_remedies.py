@@ -24,6 +24,7 @@ from rig import by_day, ids
 CASES = {}
 # These need another server or process, so the named test follows the remedy.
 ELSEWHERE = {
+    "masked_in_hive": "test_masked_or_filtered_rows_are_never_written_back",
     "unsupported_value": "test_a_value_that_this_hive_would_misread",
     "type_too_long": "test_a_narrow_postgresql_metastore_and_both_remedies",
     "locked": "test_a_second_run_says_who_holds_the_table_and_ctrl_c_lets_go",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hard_values import long_table
 from rig import by_day, ids
 
 FIRST = "id INT64, gone STRING, n INT64, hits ARRAY<STRUCT<a INT64, b STRING>>"
@@ -65,16 +66,6 @@ def test_a_changed_type_widens_or_is_refused_with_a_remedy_that_works(rig):
     assert refused.reason == "type_changed" and "from INT64 to STRUCT" in refused.error
     rig.publish("e_*", types={"x": "string"})
     assert rig.rows("e", "CAST(n AS STRING), x") == [("1.25", '{"t":"2024-01-02T03:04:05Z"}'), (f"{2**63 - 1}.00", "1")]
-
-
-def long_table():
-    group = [{"name": f"a_rather_long_field_name_{n}", "type": "INT64"} for n in range(60)]
-    children = [
-        {"name": "kept", "type": "INT64"},
-        *({"name": f"g{n}", "type": "RECORD", "fields": group} for n in range(3)),
-    ]
-    row = {"hits": [{"kept": 1} | {f"g{n}": {"a_rather_long_field_name_7": n} for n in range(3)}]}
-    return [{"name": "hits", "type": "RECORD", "mode": "REPEATED", "fields": children}], [row]
 
 
 def test_long_subtrees_can_be_kept_as_json(rig):

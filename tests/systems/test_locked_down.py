@@ -13,14 +13,15 @@ import asyncssh
 import psutil
 import pytest
 import trustme
-from test_shards import long_table
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.sandbox import lifecycle, processes
 from bq2hive.systems.connections import Connections
+from bq2hive.systems.hive import Hive
 
 import locked_down
+from hard_values import long_table
 from rig import Rig, by_day, command, ids
 
 pytestmark = pytest.mark.cluster
@@ -250,3 +251,32 @@ def test_a_narrow_postgresql_metastore_and_both_remedies(rig, root):
     assert query(
         rig, {}, f"SELECT get_json_object(hits[0].g1, '$.a_rather_long_field_name_7') FROM {rig.db}.as_json"
     ) == [("1",)]
+
+
+@pytest.mark.hives("3.1")
+def test_masked_or_filtered_rows_are_never_written_back(rig, root, monkeypatch):
+    settings = {"hive.security.authorization.enabled": "true", "hive.security.authorization.manager": "Masking"}
+    settings["hive.security.authenticator.manager"] = "org.apache.hadoop.hive.ql.security.SessionStateUserAuthenticator"
+    server = locked_down.start_hive(root, "masking", file_system(rig), settings)
+    server.wait_until_listening()
+    rig.site_changes = {"state_dir": str(root / "state"), "hive": {"port": server.port, "user": "etl"}}
+    exempt, guarded = {"hive": {"user": "exempt"}}, ("masked", "filtered", "by_day")
+
+    def load(number):
+        for name in (*guarded, "plain"):
+            rig.load(name, "id INT64, email STRING, d DATE", ids(number, email="a@b", d="2024-01-01"), **by_day("d"))
+
+    load(1)
+    rig.publish(mode="append", site=exempt)
+    load(2)
+    sessions, outcomes = rig.calls("create_read_session"), rig.run(mode="append")
+    assert {name: o.reason for name, o in outcomes.items()} == dict.fromkeys(guarded, "masked_in_hive") | {
+        "plain": None
+    }
+    assert rig.calls("create_read_session") == sessions + 1
+    rig.publish("filtered", mode="append", site=exempt)
+    assert sorted(query(rig, exempt, f"SELECT id, email FROM {rig.db}.filtered")) == [(1, "a@b"), (2, "a@b")]
+    # Without the check, every other one passes and the mask becomes the value.
+    monkeypatch.setattr(Hive, "masks_or_filters", lambda *_: False)
+    rig.publish("masked", mode="append")
+    assert query(rig, exempt, f"SELECT email FROM {rig.db}.masked WHERE id = 1") == [("x@x",)]

@@ -17,6 +17,7 @@ from bq2hive.core.errors import Refused
 from bq2hive.core.model.schema import Field
 from bq2hive.core.values import calendars
 from bq2hive.core.values.arrow_fields import fields_from_arrow, plain_schema
+from bq2hive.core.values.partitions import parse_name
 from bq2hive.steps.extract.opening import open_file
 from bq2hive.systems.storage import Bucket
 
@@ -33,14 +34,26 @@ class Export:
 
     def fingerprint(self, with_day: bool) -> str:
         """Equal for a copy under another name. It is stored in the ledger."""
-        return f"{self.checksum} {self.bytes}" + (f" {self.day}" if with_day else "")
+        folders = [f"{name}={value}" for name, value in self.folder_values(with_day).items()]
+        return " ".join([self.checksum, str(self.bytes), *[str(self.day)] * with_day, *folders])
 
     @property
     def day(self) -> date | None:
-        for parts in (*reversed(_DAY.findall(self.path)), *reversed(_DAY_AND_MORE.findall(self.path))):
+        return self._day_and_place[0]
+
+    def folder_values(self, with_day: bool) -> dict[str, str | None]:
+        """Spark and Hive keep a partition's values only in its `key=value` folders. Those of the day are left out."""
+        start, end = self._day_and_place[1] if with_day else (0, 0)
+        folders = re.finditer(r"(?<![^/])[^/=]+=([^/]*)(?=/)", self.path)
+        others = [folder[0] for folder in folders if not start <= folder.start(1) <= folder.end(1) <= end]
+        return parse_name("/".join(others)) if others else {}
+
+    @property
+    def _day_and_place(self) -> tuple[date | None, tuple[int, int]]:
+        for found in (found for form in (_DAY, _DAY_AND_MORE) for found in reversed([*form.finditer(self.path)])):
             with suppress(ValueError):
-                return date(*map(int, parts))
-        return None
+                return date(*map(int, found.groups())), (found.start(), found.end(3))
+        return None, (0, 0)
 
 
 def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
@@ -54,17 +67,28 @@ def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
     ]
 
 
-def fields_of(bucket: Bucket, export: Export) -> tuple[Field, ...]:
+def fields_of(bucket: Bucket, with_day: bool, export: Export) -> tuple[Field, ...]:
     with _named(export), bucket.open_in_place(export.path) as file:
-        return fields_from_arrow(plain_schema(open_file(file).schema))
+        schema = plain_schema(open_file(file).schema)
+        return fields_from_arrow(
+            [*schema, *(pa.field(n, pa.string()) for n in _only_in_path(export, with_day, schema))]
+        )
 
 
-def batches_of(bucket: Bucket, export: Export) -> Iterator[pa.RecordBatch]:
+def batches_of(bucket: Bucket, with_day: bool, export: Export) -> Iterator[pa.RecordBatch]:
     with _named(export), bucket.open(export.path) as file:
         opened = open_file(file)
+        from_folders = _only_in_path(export, with_day, opened.schema)
         for batch in opened.plain_batches():
             calendars.require_true_times(export.path, batch, opened.may_be_julian)
+            for name, value in from_folders.items():
+                batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
             yield batch
+
+
+def _only_in_path(export: Export, with_day: bool, schema: pa.Schema) -> dict[str, str | None]:
+    in_file = {name.lower() for name in schema.names}
+    return {name: value for name, value in export.folder_values(with_day).items() if name not in in_file}
 
 
 @contextmanager

@@ -17,12 +17,13 @@ from bq2hive.core.plan.operations import Operation, Statement, drop_working_tabl
 from bq2hive.core.plan.switching import Publication
 from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import Digest
-from bq2hive.core.stored.ledger import Ledger, Load, Unit
+from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit
 from bq2hive.core.values.partitions import Values
 from bq2hive.steps.check import check
 from bq2hive.steps.publish.apply import RequireLease, apply
 from bq2hive.steps.survey.catalog import look_at
 from bq2hive.steps.survey.edits import Examiner
+from bq2hive.systems.cluster import plain_path
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.retries import retried
 
@@ -39,7 +40,13 @@ class Publisher:
     executed: list[str] = field(default_factory=list)
 
     def apply(self, operations: Iterable[Operation]) -> None:
-        apply(operations, self.hive, self.lease, self.executed)
+        try:
+            apply(operations, self.hive, self.lease, self.executed)
+        except Failed as error:
+            if error.reason == "lease_lost" and self.executed and " SET LOCATION " in self.executed[-1]:
+                # It may have been on its way while a rival published. This empty table has the next run look.
+                self.hive.scratch(hiveql.create_marker(self.target.working("late"), {}))
+            raise
 
     def publish(
         self,
@@ -131,15 +138,36 @@ class Publisher:
             working, exists = working - {successor}, True
         if "old" in working:
             self.apply(switching.retire_old(target))
-        self.apply(drop_working_tables(target, working - {"old"}))
+        self.apply(drop_working_tables(target, working - {"old", "late"}))
         table = look_at(self.hive, target, target) if exists else HiveTable()
-        if not (table.ledger and table.ledger.pending):
-            return table
-        if table.ledger.pending.definition.external:
-            self._finish_switch(table, table.ledger, table.ledger.pending)
-        else:
-            self.apply(switching.record(target, self._as_hive_left_it(table, table.ledger, table.ledger.pending)))
-        return look_at(self.hive, target, target)
+        if table.ledger and table.ledger.pending:
+            if table.ledger.pending.definition.external:
+                self._finish_switch(table, table.ledger, table.ledger.pending)
+            else:
+                self.apply(switching.record(target, self._as_hive_left_it(table, table.ledger, table.ledger.pending)))
+            table = look_at(self.hive, target, target)
+        if "late" in working:
+            if table.ledger and table.ledger.current.definition.external:
+                self._undo_late_switch(table, table.ledger)
+            self.apply(drop_working_tables(target, ["late"]))
+        return table
+
+    def _undo_late_switch(self, table: HiveTable, ledger: Ledger) -> None:
+        """Points back each partition that a run with no lease has pointed at its own, older load."""
+        target, load = self.target, ledger.current
+        older = {plain_path(p.location): p for p in (ledger.previous.partitions if ledger.previous else ())}
+        listed = [partition for partition in load.partitions if partition.values in table.partitions]
+        strayed = {}
+        for values in self.examiner.pointed_elsewhere(target, load, listed, self.hive.describe(target)):
+            spec = hiveql.partition_spec(load.definition.key_names, values) if values else ""
+            place = self.hive.describe(target, spec).location
+            if plain_path(place).startswith(f"{plain_path(load.root)}/loads/"):
+                strayed[values] = older.get(plain_path(place)) or Partition(values, place, rows=0)
+        if strayed:
+            found = replace(load, partitions=tuple(strayed.get(p.values, p) for p in load.partitions))
+            changes = [ReplacePartitions(partitions=frozenset(strayed))]
+            self._require_no_loss(changes, _with_current(table, found), HiveOnlyRows(target, found))
+            self.apply(switching.switch_in_place(target, found, ledger, table.partitions))
 
     def _finish_switch(self, table: HiveTable, ledger: Ledger, pending: Load) -> None:
         """People may have written to the table while it was half switched, so what is left passes the guard too."""

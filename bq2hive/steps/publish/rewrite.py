@@ -11,11 +11,12 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.values.partitions import Values
 from bq2hive.steps.check import check
 from bq2hive.steps.publish.publish import Publisher
-from bq2hive.steps.survey.preflight import duplicate_keys
+from bq2hive.steps.survey.preflight import duplicate_keys, require_true_rows
 from bq2hive.systems.hive import Hive, QuerySettings
 
 
 def have_hive_write(rewrite: Rewrite, publisher: Publisher) -> Touched:
+    require_true_rows(publisher.hive, rewrite.plan)
     publisher.apply(rewrite.prepare())
     touched = _touched(rewrite, publisher.hive)
     writing = rewrite.write(touched)

@@ -24,6 +24,14 @@ log = logging.getLogger(__name__)
 _SHARDS_SEARCHED = 3
 
 
+def require_true_rows(hive: Hive, plan: TablePlan) -> None:
+    """Old rows that Hive combines with new ones are written again as this user sees them."""
+    target = plan.request.target
+    if plan.builds_on and plan.mode.keeps_old_rows and hive.masks_or_filters(target):
+        cause = f"Hive masks or filters {target} for this user, and its rows would be written back that way."
+        raise Refused(cause, "Have the Hive user exempted from the table's masks and row filters.", "masked_in_hive")
+
+
 def require_types_fit(hive: Hive, plan: TablePlan) -> None:
     """Asks the metastore to hold a type as long as the longest, and if it will not, finds its limit."""
     lengths = {column.source.name: len(column.hive_type()) for column in plan.layout.columns}
