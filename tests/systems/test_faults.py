@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -200,9 +201,9 @@ def test_an_old_distcp_without_the_fast_options(published):
     """Hadoop 3.1's own distcp answers the command that has them."""
     distcp = toolchain.jars("old-distcp", toolchain.JarSet(("org.apache.hadoop:hadoop-distcp:3.1.0",)))
     hadoop = toolchain.jars("hive-3.1", toolchain.HIVE_JARS["3.1"])
-    logging = f"-Dlog4j.configuration=file:{published.root}/hadoop/log4j.properties"
-    path = f"{distcp}/*:{hadoop}/log4j-1.2.17.jar:{hadoop}/*"  # Hive's bridge to Log4j 2 cannot read that file
-    old = f"{toolchain.jdk(8)}/java {logging} -cp '{path}' org.apache.hadoop.tools.DistCp"
+    shutil.copy(published.root / "hadoop/log4j.properties", published.folder)  # it logs what is wrong
+    path = f"{published.folder}:{distcp}/*:{hadoop}/log4j-1.2.17.jar:{hadoop}/*"
+    old = f"{toolchain.jdk(8)}/java -cp '{path}' org.apache.hadoop.tools.DistCp"
     local = f"-direct -numListstatusThreads 40 {published.folder} {published.folder}/copy"
     script = f'case "$*" in *-direct*) exec {old} -update -skipcrccheck {local};; esac; exec $REAL "$@"'
     published.publish(
