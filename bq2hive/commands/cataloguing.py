@@ -88,6 +88,10 @@ def _register(folder: str, resources: CommandResources, target: Target, outcome:
         raise Refused(
             "A partition key is also a column amid these ORC files.", foreign_files.USE_IMPORT, "unsupported_value"
         )
+    empty = [name for name, size in listed.items() if size == 0 and not hidden(name) and dirname(name) in inside]
+    if empty and first.format == "parquet":
+        cause = f"{folder}/{min(empty)} is empty, and Hive fails on such a file."
+        raise Refused(cause, f"Remove it. Or: {foreign_files.USE_IMPORT}", "bad_file")
     _require_readable(resources, footers, sizes, _server(resources, target, outcome, dry_run))
     definition, shadow = Definition(columns, tuple(keys), first.format), target.working("new")
     locations = {values: f"{folder}/{name}" for values, name in folders.partitions.items()}

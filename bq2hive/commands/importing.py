@@ -24,6 +24,7 @@ from bq2hive.core.errors import Failed, Refused, UsageError
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import MAX_COLUMN, Target, plain_name, short_hash
 from bq2hive.core.model.schema import SHARD_DATE, Field, Partitioning, SourceTable, TableName, paths_of
+from bq2hive.core.model.types import columns_from, walk_columns
 from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.planning import plan_table
 from bq2hive.core.plan.records import TablePlan, TableRequest, Written
@@ -132,7 +133,7 @@ def _plan(
     units = {key: SourceUnit(key, shapes[0], None, 0, unit.fingerprint) for key, unit in known.items()}
     units |= {key: SourceUnit(key, tables[key], None, one.bytes, one.fingerprint(by_path)) for key, one in new.items()}
     options: dict[str, Any] = {"source": "gs.import", "format": request.format}
-    options["types"] = dict.fromkeys(request.as_text, "string")
+    options["types"] = dict.fromkeys([*_kept_as_text(old), *request.as_text], "string")
     _require_columns(request.as_text, {*(one.fields for one in shapes), old.fields if old else ()})
     if request.day_column:
         options["partition_by"] = [_day_key(request.day_column, shapes[-1])]
@@ -180,6 +181,12 @@ def _require_each_row_once(bucket: Bucket, files: Mapping[str, Export], old: Loa
             cause = f"{file.path} is a copy of {original}, so its rows would be doubled."
             reason = "needs_force" if fingerprint in imported else "bad_file"
             raise Refused(cause, "Remove one of them, or leave it out with a narrower pattern.", reason)
+
+
+def _kept_as_text(old: Load | None) -> list[str]:
+    """So that --as-text need not be repeated."""
+    columns = walk_columns(columns_from(old.hive_columns, old.fields) if old else ())
+    return [path for path, column in columns if column.as_text and not column.repeated]
 
 
 def _require_columns(as_text: Sequence[str], schemas: Collection[Sequence[Field]]) -> None:

@@ -155,16 +155,20 @@ def test_the_values_of_other_folders_become_columns(rig, day):
         upload_parquet(rig, f"{day}/hour=07/country={country}/part-0.parquet", id=[1])
     rig.upload(f"{day}/.part-0.parquet.crc", b"crc")
     rig.upload(f"{day}/empty.parquet", b"")
+    for unfinished in ("_temporary/0", ".spark-staging-1"):
+        upload_parquet(rig, f"{unfinished}/{day}/part-9.parquet", id=[9])
     assert rig.imported()["status"] == "published"
     assert rig.rows("t") == [(1, "07", country, "2024-01-15") for country in ("DE", "a/b", None)]
 
 
 def test_files_with_no_day_make_an_unpartitioned_table_of_any_plain_type(rig):
-    for number in (1, 2):
+    for number, unit in ((1, "s"), (2, "ns")):
         half, fixed = pa.array([number + 0.5], pa.float16()), pa.array([b"ab"], pa.binary(2))
-        upload_parquet(rig, f"x-00000000000{number}.parquet", half=half, fixed=fixed)
+        upload_parquet(
+            rig, f"x-00000000000{number}.parquet", half=half, fixed=fixed, d=pa.array([3], pa.duration(unit))
+        )
         assert rig.imported()["rows"] == number
-    assert rig.rows("t") == [(1.5, b"ab"), (2.5, b"ab")]
+    assert rig.rows("t") == [(1.5, b"ab", 3), (2.5, b"ab", Decimal("3e-9"))]
 
 
 def test_the_remedy_of_a_refused_import_is_one_of_its_options(rig):
@@ -181,6 +185,8 @@ def test_the_remedy_of_a_refused_import_is_one_of_its_options(rig):
         (None, "2024-01-11 19:06:40.123456789", None),
         (None, None, '[{"key":"a","value":1},{"key":"a","value":2}]'),
     ]
+    upload_parquet(rig, "20240105/x.parquet", ns=pa.array([1], pa.timestamp("ns")))
+    assert rig.imported()["rows"] == 5
 
 
 def test_no_digit_of_an_int96_time_is_dropped_and_no_column_hides_another():
@@ -281,6 +287,13 @@ def test_register_then_recover(rig):
 def test_register_refuses_what_this_hive_would_misread(rig, name, rows, options, words):
     table = rig.cli_json("register", put(rig, {name: rows}, **options), "--target", f"{rig.db}.t")[1]["t"]
     assert table["status"] == "refused" and words in table["error"] and rig.tables() == []
+
+
+def test_register_names_an_empty_file(rig):
+    (rig.folder / "theirs/d=2").mkdir(parents=True)
+    (rig.folder / "theirs/d=2/none.parquet").touch()
+    table = rig.cli_json("register", put(rig, {"d=1/x.parquet": {"id": [1]}}), "--target", f"{rig.db}.t")[1]["t"]
+    assert table["reason"] == "bad_file" and "d=2/none.parquet is empty" in table["error"]
 
 
 def test_recovering_our_own_table_revives_no_old_load(rig):

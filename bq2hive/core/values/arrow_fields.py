@@ -21,11 +21,11 @@ _STORED_AS = (
 _WIDENED = (
     (pa.types.is_uint64, pa.decimal128(20, 0)),
     (pa.types.is_integer, pa.int64()),
-    (pa.types.is_duration, pa.int64()),
     (pa.types.is_floating, pa.float64()),
     (pa.types.is_null, pa.string()),
     (pa.types.is_fixed_size_binary, pa.binary()),
 )
+_PLACES_OF_A_SECOND = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _BIGQUERY_TYPES = (
     (pa.types.is_boolean, "BOOL"),
     (pa.types.is_integer, "INT64"),
@@ -55,6 +55,9 @@ def plain_values(values: pa.Array, widen: bool = True) -> pa.Array:
         return plain_values(as_lists(values))  # Hive's maps have only scalar keys
     if pa.types.is_nested(kind):
         return with_elements(values, plain_values(elements_of(values), widen))
+    if widen and pa.types.is_duration(kind):
+        ticks = values.view(pa.int64()).cast(pa.decimal128(19, 0))
+        return ticks.view(pa.decimal128(19, _PLACES_OF_A_SECOND[kind.unit])).cast(pa.decimal128(28, 9))
     return values.cast(_widened(_as_stored(kind)) if widen else _as_stored(kind))
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
-from posixpath import basename
 
 import pyarrow as pa
 
@@ -24,6 +23,8 @@ from bq2hive.systems.storage import Bucket
 _DAY = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?:[-_/](?:\w+=)?)?(\d\d)(?!\d)")
 # Followed by an hour, or by the twelve digits with which BigQuery numbers an export's files.
 _DAY_AND_MORE = re.compile(r"(?<!\d)((?:19|20|21)\d\d)(\d\d)(\d\d)(?:[01]\d|2[0-3]|\d{12})(?!\d)")
+# As in Spark, a folder such as `_key=value` is not hidden.
+_HIDDEN = re.compile(r"(?<![^/])(\.|_(?![^/]*=[^/]*/))")
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,14 @@ class Export:
 
 
 def list_exports(bucket: Bucket, pattern: str) -> list[Export]:
-    """Everything in a folder, or what a pattern matches. Markers such as _SUCCESS are left out."""
+    """Everything in a folder, or what a pattern matches. Hidden names below it, such as _SUCCESS, are left out."""
     prefix = re.split(r"[*?]", pattern)[0]
     wanted = [pattern] if prefix != pattern else [pattern, f"{pattern}/*".lstrip("/")]
+    named = prefix.rfind("/") + 1 if prefix != pattern else len(prefix)
     return [
         Export(path, size, checksum)
         for path, (size, checksum) in sorted(bucket.listing(prefix).items())
-        if size and not basename(path).startswith(("_", ".")) and any(matches(one, path) for one in wanted)
+        if size and not _HIDDEN.search(path[named:]) and any(matches(one, path) for one in wanted)
     ]
 
 
