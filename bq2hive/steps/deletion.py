@@ -72,7 +72,7 @@ def _tables_in(hive: Hive, database: str) -> list[str]:
         return []
 
 
-def _places_of(hive: Hive, table: Target) -> set[str] | None:
+def _places_of(hive: Hive, table: Target, attempts: int = 3) -> set[str] | None:
     """None if it is no longer there."""
     try:
         described = hive.describe(table)
@@ -86,6 +86,8 @@ def _places_of(hive: Hive, table: Target) -> set[str] | None:
     except (Bq2HiveError, ValueError) as error:
         if table.table not in _tables_in(hive, table.database):
             return None
+        if attempts > 1:  # during a swap, the name is gone for a moment
+            return _places_of(hive, table, attempts - 1)
         raise _cannot_tell(str(table), error) from None
 
 

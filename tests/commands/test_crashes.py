@@ -66,7 +66,7 @@ def signalled_run(rig, name, point):
     child = subprocess.Popen(
         [sys.executable, script, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
-    return child, next((line.strip() for line in child.stderr if line.startswith("SIGNALLED")), None)
+    return child, next((line[line.index("SIGNALLED") :].strip() for line in child.stderr if "SIGNALLED" in line), None)
 
 
 def rival_and_cleanup(rig, elsewhere):
