@@ -177,3 +177,11 @@ def test_the_plan_shows_the_partitions_that_a_managed_table_loses(rig):
     assert [s.split()[:4] for s in planned] == [s.split()[:4] for s in executed]
     assert f"ALTER TABLE `{rig.db}`.`t` DROP IF EXISTS PARTITION (`d`='2024-01-01')" in planned
     assert in_hive(rig) == as_rows((2, "b", 1, 2))
+
+
+@pytest.mark.parametrize("route", ["files", "jdbc"])
+def test_an_append_leaves_alone_a_partition_that_only_lost_rows(rig, route):
+    for rows in (ids(1, 2, d="2024-01-01") + ids(3, d=None), ids(1, d="2024-01-01") + ids(3, 4, d=None)):
+        rig.load("t", "id INT64, d DATE", rows, **by_day("d"))
+        rig.publish(mode="append", route=route)
+    assert rig.rows("t") == [(1, "2024-01-01"), (2, "2024-01-01"), (3, None), (4, None)]

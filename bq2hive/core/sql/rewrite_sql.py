@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bq2hive.core.model.definition import Definition
 from bq2hive.core.model.names import Target
@@ -32,7 +32,10 @@ class Sides:
         """Of rows that are equal in the `compared` columns, as many stay as the side with more of them has."""
         parts = (part for column in compared for part in _compared_parts(column, quote(column.name), self.definition))
         group = ", ".join([*parts, *map(quote, self.definition.key_names)])
-        return self._ranked(touched, group, "bq2hive_new", "bq2hive_place <= bq2hive_news", "TRUE", only_new)
+        # A partition in which every row that was read is there already is not touched.
+        wanted = f"SELECT * FROM ({self.incoming}) fresh WHERE {in_partitions(self.definition.keys, touched)}"
+        sides = replace(self, incoming=wanted) if self.definition.keys else self
+        return sides._ranked(touched, group, "bq2hive_new", "bq2hive_place <= bq2hive_news", "TRUE", only_new)
 
     def merged(
         self, touched: Collection[Values], keys: Sequence[str], latest_by: str | None, yielding: str, only_new: bool
