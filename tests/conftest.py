@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bq2hive.sandbox import lifecycle, processes
+from bq2hive.sandbox import lifecycle, processes, production
 
 pytest.register_assert_rewrite("expected", "rig")
 import warm_shell  # noqa: E402
@@ -28,6 +28,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+STRICT = {"hive.strict.managed.tables": "true"}
 
 
 def pytest_addoption(parser):
@@ -66,7 +67,9 @@ def sandboxes(request, tmp_path_factory):
     def get(hive):
         if hive not in started:
             started[hive] = (kept or tmp_path_factory.mktemp("sandboxes")) / f"sb{hive}"
-            if not processes.running(started[hive]):
+            if not processes.running(started[hive]) and hive.startswith("production"):
+                lifecycle.up(started[hive], hive[-3:], "America/Los_Angeles", STRICT, as_in_production=True)
+            elif not processes.running(started[hive]):
                 lifecycle.up(started[hive], hive, "America/Los_Angeles")
                 warm_shell.install(started[hive])
         return started[hive]
@@ -79,8 +82,9 @@ def sandboxes(request, tmp_path_factory):
 @pytest.fixture
 def rig(request, sandboxes, tmp_path):
     hive = getattr(request, "param", "spark")
-    made = Rig(sandboxes(hive), hive, f"t{uuid.uuid4().hex[:8]}", tmp_path)
+    made = Rig(sandboxes(hive), hive.removeprefix("production-"), f"t{uuid.uuid4().hex[:8]}", tmp_path)
     made.google_rules()
     yield made
     made.clear_faults()
+    made.policies(*production.POLICIES)
     made.drop_databases()

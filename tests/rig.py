@@ -105,14 +105,18 @@ class Rig:
             table["target"].partition(".")[2]: table for table in json.loads(done.stdout)["tables"]
         }
 
-    def sql(self, *statements):
-        return analyst.query(self.root, f"USE {self.db}", *statements)
+    def sql(self, *statements, user=None):
+        return analyst.query(self.root, f"USE {self.db}", *statements, user=user)
 
     def rows(self, table, columns="*"):
         return sorted(self.sql(f"SELECT {columns} FROM {table}"), key=repr)
 
     def tables(self):
         return sorted(row[len(row) // 2] for row in self.sql("SHOW TABLES"))
+
+    def working_tables(self):
+        """Under Ranger they have a database of their own."""
+        return sorted(row[0] for row in self.sql(f"SHOW TABLES IN bq2hive_{self.db}"))
 
     def partitions(self, table):
         return sorted(row[0] for row in self.sql(f"SHOW PARTITIONS {table}"))
@@ -167,6 +171,10 @@ class Rig:
         (self.root / "rules.new").write_text(json.dumps({"time_zone": "America/Los_Angeles"} | rules))
         (self.root / "rules.new").rename(self.root / "google.json")
 
+    def policies(self, *policies):
+        (self.root / "policies.new").write_text(json.dumps(policies))
+        (self.root / "policies.new").rename(self.root / "policies.json")
+
     def clear_faults(self):
         self.site_changes = {}
         for service in ("bigquery", "storage") if self.hive == "spark" else ("bigquery",):
@@ -174,7 +182,7 @@ class Rig:
 
     def drop_databases(self):
         """`cleanup` asks about every table in Hive, so no test leaves any behind."""
-        names = [name for (name,) in analyst.query(self.root, "SHOW DATABASES") if name.startswith(self.db)]
+        names = [name for (name,) in analyst.query(self.root, "SHOW DATABASES") if self.db in name]
         analyst.query_each(self.root, *(f"DROP DATABASE {name} CASCADE" for name in names))
 
     def calls(self, name, service="bigquery"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -17,7 +18,8 @@ from bq2hive.core.errors import UsageError
 app = typer.Typer(help="Local servers to rehearse against.", no_args_is_help=True, rich_markup_mode=None)
 HiveName = Enum("HiveName", {name: name for name in ("spark", "2.3", "3.1", "4.0")}, type=str)  # type: ignore[misc]
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
-Hive = Annotated[HiveName, typer.Option(help="Spark's Thrift Server, or that Apache Hive with HDFS and distcp.")]
+_WHICH_HIVE = "Spark's Thrift Server, or that Apache Hive with HDFS and distcp."
+Hive = Annotated[HiveName, typer.Option(help=_WHICH_HIVE)]
 
 
 @contextmanager
@@ -33,14 +35,27 @@ def _extra() -> Iterator[None]:
 @app.command()
 def up(
     folder: Folder,
-    hive: Hive = HiveName["spark"],
+    hive: Annotated[
+        HiveName | None, typer.Option(help=f"{_WHICH_HIVE} Default: spark, or with --production 4.0.")
+    ] = None,
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="HiveServer2's time zone.")] = "UTC",
+    production: Annotated[
+        bool, typer.Option("--production", help="With YARN, Tez, HDFS permissions and authorisation.")
+    ] = False,
+    hive_setting: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of Hive, HDFS or YARN. Repeatable.")
+    ] = None,
 ) -> None:
     """Start the servers and write DIR/site.yaml."""
     with _extra():
         from bq2hive.sandbox import lifecycle
 
-    print(f"The sandbox is up. Use --site {lifecycle.up(folder, hive.value, timezone)}")
+    version, settings = hive.value if hive else "4.0" if production else "spark", {}
+    for setting in hive_setting or ():
+        if not (found := re.fullmatch(r"([\w.:-]+)=(.*)", setting)):
+            raise UsageError(f"--hive-setting takes KEY=VALUE, not `{setting}`.")
+        settings[found[1]] = found[2]
+    print(f"The sandbox is up. Use --site {lifecycle.up(folder, version, timezone, settings, production)}")
 
 
 @app.command()
@@ -69,12 +84,17 @@ def drop(folder: Folder, table: Annotated[str, typer.Argument(metavar="[PROJECT.
 
 
 @app.command()
-def sql(folder: Folder, query: str, as_json: given.Json = False) -> None:
+def sql(
+    folder: Folder,
+    query: str,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Default: one who may do everything.")] = None,
+    as_json: given.Json = False,
+) -> None:
     """Run one statement in the sandbox's Hive, on its default settings."""
     with _extra():
         from bq2hive.sandbox import analyst, lifecycle
 
-    rows = analyst.query(lifecycle.existing(folder), query)
+    rows = analyst.query(lifecycle.existing(folder), query, user=user)
     if as_json:
         print(json.dumps([[analyst.as_json(value) for value in row] for row in rows]))
     else:

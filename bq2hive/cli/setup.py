@@ -30,7 +30,7 @@ def doctor(
     manifest: Annotated[Path | None, typer.Argument(metavar="[MANIFEST]", help="Try its tables too.")] = None,
     site: given.SiteFile = DEFAULT_SITE,
     canary: Annotated[bool, typer.Option("--canary", help="Try what bq2hive assumes about Google.")] = False,
-    database: Annotated[str, typer.Option(help="A Hive database for the test tables.")] = "default",
+    database: Annotated[str | None, typer.Option(help="A Hive database for the test tables.")] = None,
     engine: given.Engine = None,
     transfer: given.Transfer = None,
     as_json: given.Json = False,
@@ -45,7 +45,7 @@ def doctor(
     watch.set_up_logging(verbose)
     settings, findings, parts = load_site(site, engine, transfer), [], []
     if manifest or not canary:
-        scratch = given.parse_target(f"{database}.any").database
+        scratch = database and given.parse_target(f"{database}.any").database
         parts.append(examine(settings, scratch, load_manifest(manifest) if manifest else None))
     if canary:
         print(cost_notice(settings), file=sys.stderr if as_json else sys.stdout, flush=True)

@@ -108,7 +108,9 @@ def add_preview(resources: CommandResources, outcome: Outcome, admitted: Admitte
     plan, profiles = admitted.plan, resources.profiles
     profile_of = profiles.known_or_assumed(plan.route)
     choice = choose(plan, profile_of, {})
-    outcome.encoding, outcome.ddl = choice.final.name, shown(preview.operations(plan, choice, admitted.edits))
+    operations = preview.operations(plan, choice, admitted.edits)
+    outcome.encoding, outcome.ddl = choice.final.name, shown(operations)
+    outcome.notes += explain.about_the_swap(operations, admitted.edits)
     outcome.cost = costs.estimate(outcome, resources.site, plan.route)
     outcome.provisional = profiles.known(kind_of(plan.route, choice.final.by_hive)) is None
     encodings = dict.fromkeys(other.final.name for other in choices(plan, profile_of))

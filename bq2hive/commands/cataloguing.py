@@ -11,16 +11,17 @@ from posixpath import dirname
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused, UsageError
-from bq2hive.core.model.definition import Definition
+from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.names import Target
 from bq2hive.core.plan.folders import Folders, hidden, infer_keys, sort_out
-from bq2hive.core.plan.operations import statements
+from bq2hive.core.plan.operations import Statement, statements
+from bq2hive.core.plan.switching import external_table
 from bq2hive.core.sizes import counted
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values.encodings import FLAWLESS, for_any_hive
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check.check import listed_partitions
+from bq2hive.steps.check.check import beyond_latin_1, listed_partitions
 from bq2hive.steps.probe import foreign_files
 from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.cluster import escape_glob, path_of
@@ -88,12 +89,12 @@ def _register(folder: str, resources: CommandResources, target: Target, outcome:
         raise Refused(
             "A partition key is also a column amid these ORC files.", foreign_files.USE_IMPORT, "unsupported_value"
         )
-    empty = [name for name, size in listed.items() if size == 0 and not hidden(name) and dirname(name) in inside]
+    empty = [name for name, size in listed.items() if size == 0 and not hidden(name)]
     if empty and first.format == "parquet":
         cause = f"{folder}/{min(empty)} is empty, and Hive fails on such a file."
         raise Refused(cause, f"Remove it. Or: {foreign_files.USE_IMPORT}", "bad_file")
     _require_readable(resources, footers, sizes, _server(resources, target, outcome, dry_run))
-    definition, shadow = Definition(columns, tuple(keys), first.format), target.working("new")
+    definition, shadow = Definition(columns, tuple(keys), first.format), publisher.target.working("new")
     locations = {values: f"{folder}/{name}" for values, name in folders.partitions.items()}
     if existing.exists:
         return _recover(False, resources, target, outcome, dry_run)
@@ -105,6 +106,7 @@ def _register(folder: str, resources: CommandResources, target: Target, outcome:
     )
     outcome.notes += _stray_notes(folders)
     if not dry_run:
+        _require_names_fit(resources, target, keys, locations)
         publisher.apply(statements(build))
         try:
             hive.query(f"SELECT * FROM {hiveql.table_name(shadow)} LIMIT 100")
@@ -138,8 +140,7 @@ def _server(resources: CommandResources, target: Target, outcome: Outcome, dry_r
     elif profile is None and resources.site.lacks_for_files():
         profile = for_any_hive(replace(FLAWLESS, readings=FLAWLESS.readings[1:]))
     elif profile is None:
-        scratch = Target(target.database, resources.lease.name)
-        profile = profiles.probing("files", scratch, lambda: resources.waves)(False)
+        profile = profiles.probing("files", resources.scratch(target), lambda: resources.waves)(False)
     shifts = resources.systems.hive.setting("hive.parquet.timestamp.skip.conversion") == "false"
     return foreign_files.Server(profile, profiles.server[1], shifts)
 
@@ -187,7 +188,38 @@ def _recover(drop_missing: bool, resources: CommandResources, target: Target, ou
     if outcome.ddl:
         outcome.status = "planned" if dry_run else "published"
     if not dry_run:
+        _require_names_fit(resources, target, keys, new)
         resources.publisher(target).apply(statements(outcome.ddl))
+
+
+def _require_names_fit(
+    resources: CommandResources, target: Target, keys: Sequence[HiveColumn], locations: Mapping[Values, str]
+) -> None:
+    """A MySQL metastore would turn a letter outside Latin-1 into `?`, so such values are tried on an empty table."""
+    doubtful = {values: place for values, place in locations.items() if beyond_latin_1("".join(filter(None, values)))}
+    if not doubtful:
+        return
+    if not resources.lease.covers(target) and (elsewhere := resources.take_lease([target])):
+        raise elsewhere[target]
+    publisher, folder = resources.publisher(target), min(doubtful.values())
+    trial, definition = (
+        publisher.target.working("trial"),
+        Definition((HiveColumn("bq2hive_unused", "int"),), tuple(keys), "orc"),
+    )
+    try:
+        publisher.apply(
+            [Statement(hiveql.drop_table(trial)), *external_table(trial, definition, dirname(folder), doubtful)]
+        )
+        kept = set(listed_partitions(resources.systems.hive, trial))
+    except Failed as error:
+        if error.reason != "hive_rejected":
+            raise
+        kept = set()
+    finally:
+        publisher.apply([Statement(hiveql.drop_table(trial))])
+    if lost := sorted(place for values, place in doubtful.items() if values not in kept):
+        remedy = f"Rename the folder. Or: {foreign_files.USE_IMPORT}"
+        raise Refused(f"This metastore cannot hold the name of the partition {lost[0]}.", remedy, "unsupported_value")
 
 
 def _without_folders(

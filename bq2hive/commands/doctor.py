@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bq2hive.commands.doctor_google import GoogleLinks
+from bq2hive.commands.doctor_hive import HiveLinks
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, explained
 from bq2hive.core.model.definition import Definition, HiveColumn
-from bq2hive.core.model.names import Target
 from bq2hive.core.plan.records import StagedFile
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.encodings import ENCODINGS
@@ -35,7 +35,7 @@ class Finding:
     reason: str | None = None
 
 
-def examine(site: Site, database: str, manifest: Manifest | None = None) -> Iterator[Finding]:
+def examine(site: Site, database: str | None, manifest: Manifest | None = None) -> Iterator[Finding]:
     hasty = site.model_copy(update={"tuning": site.tuning.model_copy(update={"attempts": 1})})
     with CommandResources(hasty, writes=True) as resources:
         links, working = _Links(resources, database, manifest), set[str]()
@@ -59,10 +59,10 @@ def _tried(name: str, attempt: Callable[[], str]) -> Finding:
 
 
 class _Links:
-    def __init__(self, resources: CommandResources, database: str, manifest: Manifest | None) -> None:
-        self._google = GoogleLinks(resources, manifest)
+    def __init__(self, resources: CommandResources, database: str | None, manifest: Manifest | None) -> None:
+        self._google, self._hive = GoogleLinks(resources, manifest), HiveLinks(resources, database, manifest)
         self._resources, self._systems, self._site = resources, resources.systems, resources.site
-        self._scratch, self._folder = Target(database, resources.lease.name), f"{FOLDER}/{resources.id}"
+        self._manifest, self._folder = manifest, f"{FOLDER}/{resources.id}"
         self.file: StagedFile | None = None
 
     def in_order(self) -> Iterator[tuple[str, tuple[str, ...], Callable[[], str]]]:
@@ -81,7 +81,10 @@ class _Links:
             yield "master", (), self.master
             yield "warehouse", ("master",), self.warehouse
             yield "transfer", ("staging", "warehouse"), self.transfer
-        yield "Hive", (), self.hive
+        yield "Hive", (), self._hive.server
+        if self._manifest:
+            yield "rights", (), self._hive.rights
+            yield "settings", ("Hive", "tables"), self._hive.settings
         if files:
             yield "Hive reads the file", ("transfer", "Hive"), self.hive_reads
         needs = "Hive reads the file" if self._site.route == "files" else "Hive"
@@ -106,7 +109,7 @@ class _Links:
         return "logged in as " + self._systems.cluster.run("Logging in", "id -un").split()[-1]
 
     def warehouse(self) -> str:
-        self._resources.waves.require_cluster()
+        self._resources.waves.require_supported_hadoop()
         return str(self._site.warehouse)
 
     def transfer(self) -> str:
@@ -116,13 +119,8 @@ class _Links:
             member.deliver([self.file])
         return f"{self._site.transfer} copied it, and its checksum matches"
 
-    def hive(self) -> str:
-        version, zone, _ = self._resources.profiles.server
-        self._resources.take_lease([self._scratch])
-        return f"version {version}, time zone {zone or 'unknown'}; may create tables in {self._scratch.database}"
-
     def hive_reads(self) -> str:
-        hive, table = self._systems.hive, self._scratch._replace(table=f"{self._scratch.table}_doctor")
+        hive, table = self._systems.hive, self._hive.scratch.with_suffix("_doctor")
         definition = Definition((HiveColumn("id", "bigint"),), (), "parquet")
         hive.scratch(hiveql.create_table(table, definition, f"{self._site.warehouse}/{self._folder}"))
         try:
@@ -136,7 +134,7 @@ class _Links:
     def formats(self) -> str:
         profiles, route = self._resources.profiles, self._site.route
         profiles.forget()
-        profile = profiles.probing(route, self._scratch, lambda: self._resources.waves)(route == "jdbc")
+        profile = profiles.probing(route, self._hive.scratch, lambda: self._resources.waves)(route == "jdbc")
         if not profile.readings:
             raise Failed("Hive read none of the test files right.", "--verbose shows its errors.", "no_usable_format")
         lines = []

@@ -17,6 +17,7 @@ from bq2hive.commands.migrate import Migration
 from bq2hive.commands.outcomes import described
 from bq2hive.commands.progress import Progress
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.rights import Need, missing_rights
 from bq2hive.core.config.manifest import Entry, PartitionBy
 from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import nearest
@@ -77,6 +78,8 @@ def import_files(request: Import, site: Site, dry_run: bool, progress: Progress 
             if plan.changes and dry_run:
                 add_preview(resources, outcome, admitted)
             elif plan.changes:
+                if lacking := missing_rights(resources, [Need.of(plan)]):
+                    raise lacking[request.target]
                 Migration(resources, admitted, outcome, read_rows=partial(_read, resources, bucket, plan, files)).run()
 
         def lease_and_attempt(*_: object) -> None:

@@ -66,6 +66,7 @@ class Migration:
     def _prepare(self) -> Choice:
         """Everything that can refuse the table before its data is paid for."""
         plan, systems, profile_of = self._plan, self._resources.systems, self._resources.profile_of(self._plan)
+        preflight.require_settings(systems.hive, lambda: systems.bigquery, plan)
         preflight.require_types_fit(systems.hive, plan)
         if plan.needs_hive_to_write:
             preflight.require_true_rows(systems.hive, plan)

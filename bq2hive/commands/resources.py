@@ -14,7 +14,8 @@ from typing import Self, TypeVar
 from bq2hive.commands.progress import Progress
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Failed, Refused, explained
+from bq2hive.core.errors import Bq2HiveError, Failed, explained
+from bq2hive.core.model import rights
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
 from bq2hive.core.plan.guard import Consent
@@ -59,6 +60,7 @@ class CommandResources:
         listing = SharedListing(lambda: systems.cluster)
         self.examiner = Examiner(systems.hive, listing if site.reaches_the_master else lambda folders: None)
         self.writes, self._interrupted = writes, threading.Event()
+        self._notes: dict[str, list[str]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -116,26 +118,69 @@ class CommandResources:
         bigquery, project = self.systems.bigquery, self.site.bigquery.project
         return bigquery.now_ms(bigquery.location(entry.name(project)[:2] for entry in manifest.tables))
 
-    def take_lease(self, targets: Sequence[Target]) -> dict[Target, Refused]:
-        """Creates the targets' databases first. Returns the targets that are leased elsewhere."""
+    def take_lease(self, targets: Sequence[Target]) -> dict[Target, Bq2HiveError]:
+        """Returns the targets that are leased elsewhere, or that this user may not lease."""
+        not_leased: dict[Target, Bq2HiveError] = {}
+        for target, errors in self.try_to_lease(targets).items():
+            denied = errors[0].reason == "permission_denied"
+            not_leased[target] = self.with_advice(errors, [target], all_tried=False) if denied else errors[0]
+        return not_leased
+
+    def try_to_lease(self, targets: Collection[Target]) -> dict[Target, list[Bq2HiveError]]:
+        """Creates the targets' databases first."""
+        hive, errors = self.systems.hive, dict[Target, Bq2HiveError]()
+        # A marker among the working tables has a later run drop the scratch tables of one that died.
+        wanted, existing = {*targets, *map(self.scratch, targets)}, hive.databases()
+        for database, sql in self.new_databases(targets, existing).items():
+            try:
+                retried(self.site.tuning, partial(apply, [Statement(sql)], hive, self.lease.require))
+            except Failed as error:
+                if error.reason != "permission_denied":
+                    raise
+                errors |= {target: error for target in wanted if target.database == database}
+        errors |= self.lease.take(wanted - errors.keys())
+        found = {target: [errors[one] for one in (target, self.scratch(target)) if one in errors] for target in targets}
+        return {target: own for target, own in found.items() if own}
+
+    def new_databases(self, targets: Collection[Target], existing: Collection[str]) -> dict[str, str]:
+        """The statement for each that the targets need. Working tables keep their files in the warehouse."""
+        wanted: dict[str, str | None] = {}
+        for target in map(self.systems.hive.authoriser.place, sorted(targets)):
+            wanted.setdefault(target.database, None)
+            if target.work_database:
+                wanted[target.work_database] = self.site.warehouse and f"{self.site.warehouse}/{target.work_database}"
+        return {name: hiveql.create_database(name, folder) for name, folder in wanted.items() if name not in existing}
+
+    def scratch(self, target: Target) -> Target:
+        """The lease's marker among the target's working tables. The names of scratch tables start like it."""
+        return Target(self.systems.hive.authoriser.place(target).working("").database, self.lease.name)
+
+    def with_advice(
+        self, denials: Sequence[Bq2HiveError], targets: Collection[Target], all_tried: bool = True
+    ) -> Failed:
         hive = self.systems.hive
-        for database in sorted({target.database for target in targets} - hive.databases()):
-            creating = [Statement(hiveql.create_database(database))]
-            retried(self.site.tuning, partial(apply, creating, hive, self.lease.require))
-        return self.lease.take(targets)
+        placed = [hive.authoriser.place(target) for target in targets]
+        return rights.advice(denials, hive.authoriser, hive.user, placed, self.site.warehouse, all_tried)
 
     def lease_on(self, target: Target) -> RequireLease:
         return partial(self.lease.require, target)
 
     def publisher(self, target: Target, consent: Consent | None = None) -> Publisher:
-        return Publisher(self.systems.hive, self.examiner, target, self.lease_on(target), consent or Consent())
+        hive, notes = self.systems.hive, self._notes.setdefault(str(target), [])
+        return Publisher(
+            hive, self.examiner, hive.authoriser.place(target), self.lease_on(target), consent or Consent(), notes=notes
+        )
+
+    def add_notes(self, outcome: Outcome) -> None:
+        """Those of every publisher that the table has had."""
+        outcome.notes = list(dict.fromkeys([*outcome.notes, *self._notes.get(outcome.target, ())]))
 
     def finish_interrupted(self, target: Target, catalog: Catalog, force: bool = False) -> HiveTable:
         """The catalog's list of tables serves the first attempt. Any other lists them again."""
-        publisher, lists = self.publisher(target, Consent(force=force)), [catalog.tables(target.database)]
+        publisher, lists = self.publisher(target, Consent(force=force)), [catalog.tables]
 
         def attempt() -> HiveTable:
-            return publisher.finish_interrupted(lists.pop() if lists else self.systems.hive.tables(target.database))
+            return publisher.finish_interrupted(lists.pop() if lists else None)
 
         return retried(self.site.tuning, attempt)
 
@@ -150,8 +195,7 @@ class CommandResources:
     def profile_of(self, plan: TablePlan) -> ProfileOf:
         if not self.writes:
             return self.profiles.known_or_assumed(plan.route)
-        scratch = Target(plan.request.target.database, self.lease.name)
-        return self.profiles.probing(plan.route, scratch, lambda: self.waves)
+        return self.profiles.probing(plan.route, self.scratch(plan.request.target), lambda: self.waves)
 
     @contextmanager
     def stage(self, outcome: Outcome, name: str) -> Iterator[None]:
@@ -181,6 +225,7 @@ class CommandResources:
                 action(outcome, item)
             except Exception as error:
                 outcome.fail(explained(error))
+            self.add_notes(outcome)
             if self.writes:
                 self.state.record(self.id, command, [outcome])
             self.progress.finished(outcome)

@@ -10,6 +10,7 @@ from bq2hive.commands.admission import Admission, Admitted, Work, add_preview
 from bq2hive.commands.migrate import Migration
 from bq2hive.commands.outcomes import not_started, outcome_for
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.rights import Need, missing_rights
 from bq2hive.commands.status import add_last_trouble
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused
@@ -17,7 +18,6 @@ from bq2hive.core.plan import explain
 from bq2hive.core.plan.choice import NeedsReload
 from bq2hive.core.plan.reasons import Why
 from bq2hive.core.plan.records import TablePlan
-from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.systems.retries import retried
 
@@ -37,22 +37,26 @@ def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOpt
     selection = resources.select(manifest, options.tables)
     requests, planner = selection.requests, resources.planner(None, options.force)
     outcomes, work = Admission(resources).admit_all(requests, planner.plan_all(requests))
-    new_databases = {request.target.database for request in requests} - planner.catalog.databases
+    existing = set(planner.catalog.databases)
     for outcome, admitted in work:
         try:
             add_preview(resources, outcome, admitted)
         except Refused as error:
             outcome.fail(error)
-        if (database := admitted.plan.request.target.database) in new_databases and outcome.ddl:
-            new_databases.remove(database)
-            outcome.ddl.insert(0, hiveql.create_database(database))
+        if outcome.ddl:
+            creating = resources.new_databases([admitted.plan.request.target], existing)
+            outcome.ddl[:0] = creating.values()
+            existing.update(creating)
     return outcomes + not_started(selection)
 
 
 def run_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
     admission = Admission(resources, options.approve, options.max_bytes)
     outcomes, work, unchanged = _plan_under_lease(resources, manifest, options, admission)
+    work = _with_every_right(resources, work)
     started = {id(outcome) for outcome, _ in work}
+    for outcome in outcomes:
+        resources.add_notes(outcome)
     resources.state.record(resources.id, "run", [outcome for outcome in outcomes if id(outcome) not in started])
     for outcome in outcomes:
         if outcome.status == "unchanged":
@@ -88,6 +92,18 @@ def _plan_under_lease(
     outcomes += [outcome_for(one).fail(elsewhere[one.target]) for one in selection.requests if one.target in elsewhere]
     by_target = {str(plan.request.target): plan for plan in plans if isinstance(plan, TablePlan)}
     return outcomes + not_started(selection), work, by_target
+
+
+def _with_every_right(resources: CommandResources, work: Work) -> Work:
+    """The other tables fail."""
+    try:
+        lacking = missing_rights(resources, [Need.of(admitted.plan) for _, admitted in work])
+    except Failed as error:
+        lacking = {admitted.plan.request.target: error for _, admitted in work}
+    for outcome, admitted in work:
+        if admitted.plan.request.target in lacking:
+            outcome.fail(lacking[admitted.plan.request.target])
+    return [(outcome, admitted) for outcome, admitted in work if admitted.plan.request.target not in lacking]
 
 
 def _migrate(

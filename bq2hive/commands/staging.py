@@ -96,8 +96,7 @@ class Staging:
         if self.large and not member.delivered:  # only files that were sent ahead can be there
             self.remove_from_the_cluster()
         with suppress(Failed):  # `cleanup` finds what is left
-            folder = "/".join(self._plan.request.target)
-            self._resources.waves.sweep(member.wave, f"{folder}/", self._lease)
+            self._resources.waves.sweep(member.wave, f"{self._plan.request.target.folder}/", self._lease)
 
     def write_files(self, member: WaveMember, first: Choice, verify: bool) -> tuple[Choice, Written]:
         """Writes in the first choice, and again in another if the rows turn out to hold what that one gets wrong."""
@@ -155,7 +154,7 @@ class Staging:
 
     def _anchor(self, member: WaveMember) -> StagedFile:
         """A hidden file, so that the table's own folder exists even where Hive's user may not create it."""
-        path = f"{'/'.join(self._plan.request.target)}/anchor/_{self.load_id}"
+        path = f"{self._plan.request.target.folder}/anchor/_{self.load_id}"
         upload = self._resources.systems.store.create(f"{member.wave}/{path}")
         upload.write(b"\n")
         _, crc32c, sha256 = upload.finish()

@@ -13,7 +13,7 @@ from typing import Literal
 from bq2hive.commands.outcomes import described, failed, not_started
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.manifest import Manifest
-from bq2hive.core.errors import Failed, Refused, explained
+from bq2hive.core.errors import Bq2HiveError, Failed, explained
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import hive_columns_of
 from bq2hive.core.plan import switching
@@ -63,7 +63,7 @@ def _record_verdicts(resources: CommandResources, outcomes: Mapping[Target, Outc
     """In each table's ledger, so that every machine tells the same."""
     judged = {target: outcome for target, outcome in outcomes.items() if outcome.status in ("verified", "differs")}
 
-    def record(target: Target, elsewhere: Mapping[Target, Refused]) -> None:
+    def record(target: Target, elsewhere: Mapping[Target, Bq2HiveError]) -> None:
         outcome = judged[target]
         if target in elsewhere:
             raise elsewhere[target]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,23 +14,30 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.core.errors import Failed
 from bq2hive.sandbox import processes
-from bq2hive.systems.hive import Rows, StatementError
+from bq2hive.sandbox.production import ADMINISTRATOR
+from bq2hive.systems.hive_sessions import Rows, StatementError
 from bq2hive.systems.hive_thrift import ThriftSession, direct_socket
 
 _HAS_ROWS = re.compile(r"(?is)\s*(--[^\n]*\n\s*)*(\(|select|with|from|show|desc|explain|set\b[^=]*$)")
 
 
-def query(root: Path, *statements: str) -> Rows:
+def query(root: Path, *statements: str, user: str | None = None) -> Rows:
     """Returns the rows of the last statement."""
-    return query_each(root, *statements)[-1]
+    return query_each(root, *statements, user=user)[-1]
 
 
-def query_each(root: Path, *statements: str) -> list[Rows]:
+def query_each(root: Path, *statements: str, user: str | None = None) -> list[Rows]:
+    """Without a `user`, as one who may do everything."""
     settings = load_yaml(root / "site.yaml", Site).hive
+    is_administrator = bool(settings.user) and user in (None, ADMINISTRATOR)
+    settings = settings.model_copy(update={"user": ADMINISTRATOR if is_administrator else user})
     if not processes.running(root):
         raise Failed(f"The sandbox in {root} is down.", f"Start it with: bq2hive sandbox up {root}")
     results = []
-    with closing(ThriftSession(settings, str(settings.host), settings.port, direct_socket)) as session:
+    with closing(ThriftSession(settings, direct_socket)) as session:
+        if is_administrator:
+            with suppress(StatementError):  # only SQL standard authorisation has the role
+                session.run("SET ROLE admin", False, False)
         for statement in statements:
             try:
                 results.append(

@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -16,6 +17,13 @@ from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
 
 # Short-lived JVMs on a small machine start sooner without the optimising compiler.
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true")
+JVM_OPTIONS = (
+    *QUICK_JVM,
+    "--add-opens=java.base/java.lang=ALL-UNNAMED",
+    "--enable-native-access=ALL-UNNAMED",
+    "--sun-misc-unsafe-memory-access=allow",
+)
+WAREHOUSE = "/data/bigquery"
 _ARCHIVE = "classes.jsa"
 _LOG4J = """log4j.rootLogger=WARN,console
 log4j.appender.console=org.apache.log4j.ConsoleAppender
@@ -23,7 +31,16 @@ log4j.appender.console.target=System.err
 log4j.appender.console.layout=org.apache.log4j.PatternLayout
 log4j.appender.console.layout.ConversionPattern=%d %p %c{1}: %m%n
 log4j.logger.org.apache.hadoop.util.NativeCodeLoader=ERROR
+log4j.logger.org.apache.hadoop.yarn.client.api.impl.YarnClientImpl=INFO
 """
+
+
+@dataclass(frozen=True)
+class Hadoop:
+    """`java` is the start of a command that runs one of its classes."""
+
+    java: list[str]
+    class_path: list[str]
 
 
 def write_configuration(path: Path, settings: Mapping[str, object]) -> None:
@@ -59,7 +76,20 @@ def rehearse(root: Path, *arguments: str | Path) -> None:
     )
 
 
-def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[str, list[Server]]:
+def install_commands(root: Path, with_yarn: bool) -> Hadoop:
+    conf = root / "hadoop"
+    jars = toolchain.jars("hadoop", toolchain.YARN_JARS if with_yarn else toolchain.HADOOP_JARS)
+    class_path = [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR))]
+    if with_yarn:
+        return _install_commands(root, class_path)
+    javac, jar = (toolchain.program(name, "a sandbox with Apache Hive") for name in ("javac", "jar"))
+    toolchain.call([javac, "-proc:none", "-cp", f"{jars}/*", "-d", conf, toolchain.JAVA_SOURCES / "SplitAsOnYarn.java"])
+    own_jar = conf / "splitter.jar"  # Java archives no class that comes from a folder
+    toolchain.call([jar, "cf", own_jar, "-C", conf, "SplitAsOnYarn.class"])
+    return _install_commands(root, [*class_path, str(own_jar)], "-Ddistcp.uniformsize.strategy.impl=SplitAsOnYarn")
+
+
+def start_hdfs(root: Path, hadoop: Hadoop, gcs_url: str, more: Mapping[str, object]) -> tuple[str, list[Server]]:
     """Returns the file system's URI and its servers."""
     conf, port, data_port = root / "hadoop", free_port(), free_port()
     uri = f"hdfs://{LOOPBACK}:{port}"
@@ -105,44 +135,33 @@ def start_hdfs(root: Path, gcs_url: str, more: Mapping[str, object]) -> tuple[st
     )
     for name in ("hdfs", "datanode", "static"):
         (conf / "webapps" / name).mkdir(parents=True, exist_ok=True)
-    jars = toolchain.jars("hadoop", toolchain.HADOOP_JARS)
-    javac, jar = (toolchain.program(name, "a sandbox with Apache Hive") for name in ("javac", "jar"))
-    splitter = Path(__file__).with_name("SplitAsOnYarn.java")
-    toolchain.call([javac, "-proc:none", "-cp", f"{jars}/*", "-d", conf, splitter])
-    own_jar = conf / "splitter.jar"  # Java archives no class that comes from a folder
-    toolchain.call([jar, "cf", own_jar, "-C", conf, "SplitAsOnYarn.class"])
-    java = _install_commands(root, [f"{jars}/*", str(toolchain.shaded_jar(toolchain.GCS_CONNECTOR)), str(own_jar)])
-    name_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
-    data_node = [*java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
+    name_node = [*hadoop.java, "-Xmx1g", "org.apache.hadoop.hdfs.server.namenode.NameNode"]
+    data_node = [*hadoop.java, "-Xmx1g", "org.apache.hadoop.hdfs.server.datanode.DataNode"]
     toolchain.call([*name_node, "-format", "-force"])
     return uri, [start(root, "namenode", port, name_node), start(root, "datanode", data_port, data_node)]
 
 
-def _install_commands(root: Path, class_path: list[str]) -> list[str]:
+def _install_commands(root: Path, class_path: list[str], distcp_option: str = "") -> Hadoop:
     conf = root / "hadoop"
     (conf / "log4j.properties").write_text(_LOG4J)
-    java = [
-        toolchain.program("java", "the sandbox"),
-        *QUICK_JVM,
-        "--add-opens=java.base/java.lang=ALL-UNNAMED",
-        "--enable-native-access=ALL-UNNAMED",
-        "--sun-misc-unsafe-memory-access=allow",
-        "-cp",
-        os.pathsep.join([*class_path, str(conf)]),
-    ]
+    class_path = [*class_path, str(conf)]
+    java = [toolchain.program("java", "the sandbox"), *JVM_OPTIONS, "-cp", os.pathsep.join(class_path)]
     script = f"""#!/bin/sh
 case "$1" in
   fs|dfs) main=org.apache.hadoop.fs.FsShell ;;
-  distcp) main="org.apache.hadoop.tools.DistCp -Ddistcp.uniformsize.strategy.impl=SplitAsOnYarn" ;;
+  distcp) main="org.apache.hadoop.tools.DistCp {distcp_option}" ;;
   dfsadmin) main=org.apache.hadoop.hdfs.tools.DFSAdmin ;;
   credential) main=org.apache.hadoop.security.alias.CredentialShell ;;
-  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin, credential" >&2; exit 1 ;;
+  version) main=org.apache.hadoop.util.VersionInfo ;;
+  queue) main=org.apache.hadoop.mapred.JobQueueClient ;;
+  application) main="org.apache.hadoop.yarn.client.cli.ApplicationCLI application" ;;
+  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin, credential, version, queue, application" >&2; exit 1 ;;
 esac
 shift
 archive={shlex.quote(f"-XX:SharedArchiveFile={conf / _ARCHIVE}")}
 exec {shlex.join(java)} "${{HADOOP_CLASS_SHARING:-$archive}}" -Xlog:disable -Xmx1g $main "$@"
 """
-    for name in ("hadoop", "hdfs"):
+    for name in ("hadoop", "hdfs", "mapred", "yarn"):
         (root / "bin" / name).write_text(script)
         (root / "bin" / name).chmod(0o755)
-    return java
+    return Hadoop(java, class_path)

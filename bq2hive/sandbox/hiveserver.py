@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bq2hive.sandbox import toolchain
+from bq2hive.sandbox import production, toolchain, yarn
 from bq2hive.sandbox.hadoop import QUICK_JVM, spark_home, write_configuration
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
 
@@ -29,9 +29,12 @@ appender.console.layout.pattern=%d %p %c{1}: %m%n
 
 
 def start_apache_hive(
-    root: Path, version: str, timezone: str, file_system: str, more: Mapping[str, object] = {}
+    root: Path, version: str, timezone: str, file_system: str, more: Mapping[str, object] = {}, on_yarn: bool = False
 ) -> Server:
+    """On YARN it is a user of its own, and runs its jobs with Tez where the jars allow."""
     home, port = root / "hive", free_port()
+    on_tez = on_yarn and version in toolchain.HIVE_JARS_WITH_TEZ
+    jars = toolchain.jars(f"hive-{version}", (toolchain.HIVE_JARS_WITH_TEZ if on_tez else toolchain.HIVE_JARS)[version])
     settings = _common_settings(home, port) | {
         "fs.defaultFS": file_system,
         "hadoop.tmp.dir": home / "tmp",
@@ -65,28 +68,31 @@ def start_apache_hive(
             "hive.txn.manager": "org.apache.hadoop.hive.ql.lockmgr.DbTxnManager",
             "hive.lock.sleep.between.retries": "1s",
         }
-    settings |= more
+    settings |= (yarn.tez_settings(jars, timezone) if on_tez else {}) | dict(more)
     write_configuration(home / "hive-site.xml", settings)
     write_configuration(home / "core-site.xml", more)
-    jars, java_bin = toolchain.jars(f"hive-{version}", toolchain.HIVE_JARS[version]), toolchain.jdk(8)
-    extra = filter(None, [settings.pop("sandbox.class.path", None)])
+    java_bin, extra = toolchain.jdk(8), filter(None, [settings.pop("sandbox.class.path", None)])
     class_path = os.pathsep.join(map(str, [home, *extra, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
-    launcher = Path(__file__).with_name("LoopbackHiveServer.java")
-    toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, launcher])
+    sources = [toolchain.JAVA_SOURCES / f"{name}.java" for name in ("LoopbackHiveServer", "RangerStandIn", "Policies")]
+    toolchain.call([java_bin / "javac", "-proc:none", "-cp", class_path, "-d", home, *sources])
     command: list[str | Path] = [
         java_bin / "java",
         "-Xmx3g",
         *_jvm_options(home, timezone),
+        f"-Dsandbox.policies={root / 'policies.json'}",
         "-cp",
         class_path,
-        launcher.stem,
+        "LoopbackHiveServer",
     ]
-    return start(root, "hive", int(str(settings["hive.server2.thrift.port"])), command)
+    env = {"HADOOP_USER_NAME": production.SERVICE_USER} if on_yarn else {}
+    return start(root, "hive", int(str(settings["hive.server2.thrift.port"])), command, **env)
 
 
-def start_spark_thrift_server(root: Path, timezone: str) -> Server:
+def start_spark_thrift_server(root: Path, timezone: str, more: Mapping[str, object]) -> Server:
     home, port = root / "hive", free_port()
-    write_configuration(home / "hive-site.xml", _common_settings(home, port) | {"hive.exec.scratchdir": home / "tmp"})
+    write_configuration(
+        home / "hive-site.xml", {**_common_settings(home, port), "hive.exec.scratchdir": home / "tmp", **more}
+    )
     (home / "java-opts").write_text("\n".join(f'"{option}"' for option in _jvm_options(home, timezone)))
     settings = {
         "spark.driver.host": LOOPBACK,
@@ -111,6 +117,7 @@ def start_spark_thrift_server(root: Path, timezone: str) -> Server:
     }
     command: list[str | Path] = [spark_home() / "bin" / "spark-submit", "--master", "local[*]"]
     command += [f"--conf={name}={value}" for name, value in settings.items()]
+    command += [f"--conf={name}={value}" for name, value in more.items() if name.startswith("spark.")]
     command += ["--class", "org.apache.spark.sql.hive.thriftserver.HiveThriftServer2", "spark-internal"]
     env = {"SPARK_HOME": str(spark_home()), "SPARK_CONF_DIR": str(home), "SPARK_LOCAL_IP": LOOPBACK}
     return start(root, "hive", port, command, PYSPARK_PYTHON=sys.executable, **env)

@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 from ruamel.yaml import YAML
 
 from bq2hive.core.errors import UsageError
-from bq2hive.sandbox import hadoop, hiveserver, processes, sshd, toolchain
+from bq2hive.sandbox import hadoop, hiveserver, processes, production, sshd, toolchain, yarn
 from bq2hive.sandbox.bigquery.store import Store
 from bq2hive.sandbox.gcs import BUCKET
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start, write_launcher
@@ -32,17 +32,25 @@ _MARKER = "sandbox.json"
 _REBUILT = ("bin", "gcs", "hadoop", "hive", "logs", "master", "pids", "ssh", "tls", "warehouse", ".bq2hive")
 
 
-def up(root: Path, hive: str = "spark", timezone: str = "UTC", settings: Mapping[str, object] = {}) -> Path:
+def up(
+    root: Path,
+    hive: str = "spark",
+    timezone: str = "UTC",
+    settings: Mapping[str, object] = {},
+    as_in_production: bool = False,
+) -> Path:
     """Starts every server and returns the site file. Only BigQuery's tables survive from an earlier start.
 
-    `settings` are added to those of HDFS and Apache Hive.
+    `settings` are added to those of Hive, HDFS and YARN.
     """
     root = root.resolve()
     if re.search(r"[^\w/.@+=-]", str(root), re.ASCII):
         raise UsageError(f"Hadoop cannot work in {root}.", "Name a folder with no space or punctuation in its path.")
+    if as_in_production and hive == "spark":
+        raise UsageError("--production needs an Apache Hive.", "Leave out --hive, or name 2.3, 3.1 or 4.0.")
     _prepare(root, hive, timezone)
     try:
-        site = _start_servers(root, hive, timezone, settings)
+        site = _start_servers(root, hive, timezone, settings, as_in_production)
     except BaseException:
         processes.stop_all(root)
         raise
@@ -84,7 +92,9 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
         raise UsageError(f"{timezone} is not a time zone.", "Use a name such as America/Los_Angeles.")
     if processes.running(root):
         raise UsageError(f"The sandbox in {root} is already up.", f"Stop it with: bq2hive sandbox down {root}")
-    if not (root / _MARKER).exists() and (taken := [n for n in (*_REBUILT, "site.yaml") if (root / n).exists()]):
+    if not (root / _MARKER).exists() and (
+        taken := [n for n in (*_REBUILT, "site.yaml", "policies.json") if (root / n).exists()]
+    ):
         raise UsageError(f"{root} holds {taken[0]}, which the sandbox would overwrite.", "Name a new folder.")
     for name in _REBUILT:
         shutil.rmtree(root / name, ignore_errors=True)
@@ -103,29 +113,30 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
     (root / "tls").chmod(0o700)
 
 
-def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, object]) -> dict[str, Any]:
+def _start_servers(
+    root: Path, hive: str, timezone: str, settings: Mapping[str, object], as_in_production: bool
+) -> dict[str, Any]:
     rest_port, grpc_port, gcs_port, ssh_port = (free_port() for _ in range(4))
     Store(root).add_dataset(PROJECT, TEMP_DATASET)
     sshd.write_keys(root / "ssh", ssh_port)
-    servers = [_python(root, "bigquery", rest_port, grpc_port), _python(root, "sshd", ssh_port)]
+    as_ssh_user = {"HADOOP_USER_NAME": production.SSH_USER} if as_in_production else {}
+    servers = [_python(root, "bigquery", rest_port, grpc_port), _python(root, "sshd", ssh_port, **as_ssh_user)]
     if hive == "spark":
         warehouse = f"file://{root}/warehouse"
         hadoop.install_local_commands(root)
-        servers += [_python(root, "gcs", gcs_port), hiveserver.start_spark_thrift_server(root, timezone)]
+        servers += [_python(root, "gcs", gcs_port), hiveserver.start_spark_thrift_server(root, timezone, settings)]
     else:
         plain_port = free_port()
         servers.append(_fake_gcs_server(root, gcs_port, plain_port))
-        file_system, hdfs = hadoop.start_hdfs(root, f"http://{LOOPBACK}:{plain_port}", settings)
-        for server in hdfs:
-            server.wait_until_listening()
-        warehouse = f"{file_system}/data/bigquery"
-        servers.append(hiveserver.start_apache_hive(root, hive, timezone, file_system, settings))
-        hadoop.rehearse(root, "distcp", f"gs://{BUCKET}/", (root / "tls" / "ca.pem").as_uri(), "/tmp/rehearsal")
+        start_cluster = _start_production_cluster if as_in_production else _start_cluster
+        file_system, cluster = start_cluster(root, hive, timezone, f"http://{LOOPBACK}:{plain_port}", settings)
+        warehouse, servers = f"{file_system}{hadoop.WAREHOUSE}", [*servers, *cluster]
     _install_google_commands(root, gcs_port)
     for server in servers:
         server.wait_until_listening()
     # Hive 2.3 runs local jobs inside the server, where they share static state.
     one_at_a_time = {"parallel_jobs": 1} if hive == "2.3" else {}
+    login = {"user": production.HIVE_LOGIN} if as_in_production else {}
     return {
         "bigquery": {"project": PROJECT, "temp_dataset": TEMP_DATASET},
         "google": {
@@ -140,19 +151,49 @@ def _start_servers(root: Path, hive: str, timezone: str, settings: Mapping[str, 
         "ssh": {
             "host": LOOPBACK,
             "port": ssh_port,
-            "user": "etl",
+            "user": production.SSH_USER,
             "key_file": "ssh/user_key",
             "known_hosts": "ssh/known_hosts",
         },
         "transfer": "gsutil" if hive == "spark" else "distcp",
         "warehouse": warehouse,
-        "hive": {"host": LOOPBACK, "port": servers[-1].port} | one_at_a_time,
+        "hive": {"host": LOOPBACK, "port": servers[-1].port} | login | one_at_a_time,
     }
 
 
-def _python(root: Path, module: str, *ports: int) -> Server:
+def _start_cluster(
+    root: Path, hive: str, timezone: str, gcs_url: str, settings: Mapping[str, object]
+) -> tuple[str, list[Server]]:
+    """The file system's URI, and the servers that are still starting, with Hive last."""
+    file_system, hdfs = hadoop.start_hdfs(root, hadoop.install_commands(root, with_yarn=False), gcs_url, settings)
+    for server in hdfs:
+        server.wait_until_listening()
+    hive_server = hiveserver.start_apache_hive(root, hive, timezone, file_system, settings)
+    hadoop.rehearse(root, "distcp", f"gs://{BUCKET}/", (root / "tls" / "ca.pem").as_uri(), "/tmp/rehearsal")
+    return file_system, [hive_server]
+
+
+def _start_production_cluster(
+    root: Path, hive: str, timezone: str, gcs_url: str, settings: Mapping[str, object]
+) -> tuple[str, list[Server]]:
+    installed, shared = hadoop.install_commands(root, with_yarn=True), yarn.new_addresses() | dict(settings)
+    file_system, hdfs = hadoop.start_hdfs(root, installed, gcs_url, {**production.HDFS_SETTINGS, **settings})
+    servers = yarn.start_yarn(root, installed, [production.SSH_USER, production.SERVICE_USER], shared)
+    for server in hdfs:
+        server.wait_until_listening()
+    hadoop.rehearse(root, "fs", "-ls", f"gs://{BUCKET}/", "/")
+    production.make_folders(root)
+    production.write_policies(root)
+    secured = {**production.HDFS_SETTINGS, **production.HIVE_SETTINGS, **shared}
+    return file_system, [
+        *servers,
+        hiveserver.start_apache_hive(root, hive, timezone, file_system, secured, on_yarn=True),
+    ]
+
+
+def _python(root: Path, module: str, *ports: int, **env: str) -> Server:
     command = [sys.executable, "-m", f"bq2hive.sandbox.{module}", str(root), *map(str, ports)]
-    return start(root, module, ports[0], command)
+    return start(root, module, ports[0], command, **env)
 
 
 def _fake_gcs_server(root: Path, tls_port: int, plain_port: int) -> Server:

@@ -34,6 +34,7 @@ async def _pump(source: Any, sink: Any) -> None:
 async def _serve(root: Path, port: int) -> None:
     home = root / "master"
     env = {"PATH": f"{root / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(home), "LANG": "C.UTF-8"}
+    env |= {name: value for name, value in os.environ.items() if name == "HADOOP_USER_NAME"}
 
     async def run(session: asyncssh.SSHServerProcess[bytes]) -> None:
         pipe = asyncio.subprocess.PIPE

@@ -15,6 +15,7 @@ from pathlib import Path
 from bq2hive.core.errors import UsageError
 
 GSUTIL = "gsutil==5.38"
+JAVA_SOURCES = Path(__file__).with_name("java")
 FAKE_GCS_SERVER = "github.com/fsouza/fake-gcs-server@v1.56.1"
 
 
@@ -36,17 +37,34 @@ def _hive(version: str, *extra: str) -> tuple[str, ...]:
     return tuple(f"org.apache.hive:hive-{name}:{version}" for name in ("service", "exec", *extra))
 
 
+def _tez(version: str) -> tuple[str, ...]:
+    return tuple(f"org.apache.tez:tez-{name}:{version}" for name in ("dag", "mapreduce", "runtime-library"))
+
+
 _RIVAL_LOGGERS = ("slf4j-log4j12-*", "slf4j-reload4j-*", "logback-*")
-_TEZ = tuple(f"org.apache.tez:tez-{name}:0.10.4" for name in ("dag", "mapreduce", "runtime-library"))
 HIVE_JARS = {
     "2.3": JarSet(_hadoop("2.10.2") + _hive("2.3.10"), _RIVAL_LOGGERS),
     "3.1": JarSet(_hadoop("3.1.0") + _hive("3.1.3"), (*_RIVAL_LOGGERS, "hadoop-hdfs-2.*")),
     "4.0": JarSet(
-        _hadoop("3.3.6", "hdfs") + _hive("4.0.1", "standalone-metastore-server") + _TEZ,
+        _hadoop("3.3.6", "hdfs") + _hive("4.0.1", "standalone-metastore-server") + _tez("0.10.4"),
         (*_RIVAL_LOGGERS, "hadoop-client-api-*"),
     ),
 }
+HIVE_JARS_WITH_TEZ = {
+    "3.1": JarSet(
+        _hadoop("3.1.0", "yarn-client", "yarn-api", "yarn-common") + _hive("3.1.3") + _tez("0.9.1"),
+        HIVE_JARS["3.1"].drop,
+    ),
+    "4.0": HIVE_JARS["4.0"],
+}
 HADOOP_JARS = JarSet(_hadoop("3.5.0", "hdfs", "distcp"))
+_YARN = ("resourcemanager", "nodemanager", "timelineservice")
+YARN_JARS = JarSet(
+    _hadoop("3.5.0", "hdfs", "distcp", "mapreduce-client-app", "mapreduce-client-shuffle")
+    + tuple(f"org.apache.hadoop:hadoop-yarn-server-{name}:3.5.0" for name in _YARN)
+    + ("org.bouncycastle:bcpkix-jdk18on:1.82",)  # of the version that Hadoop has of its sister jar
+)
+JAVASSIST = "org.javassist:javassist:3.30.2-GA"
 GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:4.0.4:jar:shaded"
 BIGQUERY_CONNECTOR = "com.google.cloud.spark:spark-3.5-bigquery:0.42.1"
 _EXCLUDED = (

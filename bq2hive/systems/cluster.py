@@ -23,6 +23,7 @@ from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.sizes import size_text
 from bq2hive.systems.shell import Finished, Shell
 from bq2hive.systems.storage import Store
+from bq2hive.systems.yarn_jobs import YarnJobs, with_process_id
 
 # By default a client sleeps 400 ms before it asks again whether a file that it closes is complete.
 _QUICK_CLOSE = {
@@ -30,16 +31,23 @@ _QUICK_CLOSE = {
     "dfs.client.block.write.locateFollowingBlock.retries": "13",
 }
 _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
+_OLDEST_HADOOP = (2, 7)
 _MEGABYTE = 1 << 20
 _FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
 _BYTES_PER_FETCH = 1 << 30
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
+_QUEUE_REMEDY = "Have the SSH user added to the queue's acl_submit_applications, or name another `distcp.queue`."
 _LASTING_TROUBLE = (
     (
         r"No space left|QuotaExceeded|quota .* exceeded|could only be (written|replicated)",
         "disk_full",
         "Free some space or raise the quota.",
+    ),
+    (
+        r"does not have permission to submit|cannot submit applications to queue|to unknown queue",
+        "permission_denied",
+        _QUEUE_REMEDY,
     ),
     (r"Permission denied|AccessControlException: Perm", "permission_denied", "Let the SSH user write to `warehouse`."),
     (r"kinit|GSS|Kerberos|KERBEROS", "kerberos", "Get a ticket on the master, or set `master.kinit`."),
@@ -58,7 +66,7 @@ _LASTING_TROUBLE = (
 
 class Cluster:
     def __init__(self, site: Site, shell: Shell) -> None:
-        self._site, self._shell = site, shell
+        self._site, self._shell, self._jobs = site, shell, YarnJobs(shell)
         self._umask: str | None = None
         self._has_fast_options = True
 
@@ -80,6 +88,28 @@ class Cluster:
         denied = int("".join("1" if flag in "-T" else "0" for flag in listed[2]), 2)
         self._umask = f"{denied & 0o077 | 0o002:03o}"
 
+    def require_supported_hadoop(self) -> None:
+        found = re.search(r"(?m)^Hadoop (\d+)\.(\d+)", self._shell.run("hadoop version").output)
+        if found and (int(found[1]), int(found[2])) < _OLDEST_HADOOP:
+            oldest = ".".join(map(str, _OLDEST_HADOOP))
+            raise Failed(f"The master has {found[0]}, and bq2hive needs {oldest}.", "Set `route: jdbc`.", "too_old")
+
+    def require_queue(self, queue: str) -> None:
+        """Passes if the master cannot tell."""
+        lines = (line.split() for line in self._shell.run("mapred queue -showacls").output.splitlines())
+        rights = [line[1:] for line in lines if line and line[0].removeprefix("root.") == queue.removeprefix("root.")]
+        if rights and "SUBMIT_APPLICATIONS" not in str(rights):
+            raise Failed(f"The SSH user may not submit to the YARN queue {queue}.", _QUEUE_REMEDY, "permission_denied")
+
+    def touch(self, uri: str) -> None:
+        """Makes an empty file, and the folders above it."""
+        self.run(
+            "Writing to the warehouse", shlex.join(["hadoop", "fs", *self._defines({}), "-appendToFile", "-", uri])
+        )
+
+    def interrupt(self) -> None:
+        self._jobs.interrupt()
+
     def distcp_command(self, source: str, files: int, size: int, fast: bool = True) -> str:
         settings = self._site.distcp
         # A map spends six round trips to the bucket on a small table's file and folders, one after the other.
@@ -88,16 +118,22 @@ class Cluster:
         if bandwidth := self._site.bandwidth:
             maps = max(1, min(maps, bandwidth // _MEGABYTE))
             per_map = bandwidth // maps // _MEGABYTE or bandwidth / _MEGABYTE
-        named = {"mapreduce.job.queuename": settings.queue}
-        named["hadoop.security.credential.provider.path"] = settings.credential_provider
-        options = self._defines({key: value for key, value in named.items() if value} | as_text(settings.settings))
+        # A single map runs in the application master, which saves waiting for a container.
+        options = self._distcp_defines({"mapreduce.job.ubertask.enable": "true"} if maps == 1 else {})
         # The sums are compared afterwards, by a check that does not take a missing sum for a match.
         options += ["-update", "-skipcrccheck", "-m", str(maps), "-bandwidth", f"{per_map:g}"]
         options += ["-direct", "-numListstatusThreads", "40"] if fast else []
         return shlex.join(["hadoop", "distcp", *options, source, str(self._site.warehouse)])
 
     def distcp(self, wave: str, source: str, files: int, size: int) -> None:
-        self._copy("distcp", wave, lambda fast: self.distcp_command(source, files, size, fast), lambda: ())
+        self._copy(
+            "distcp", wave, lambda fast: with_process_id(self.distcp_command(source, files, size, fast)), lambda: ()
+        )
+
+    def copy_without_a_job(self, wave: str, source: str) -> None:
+        """For a few tiny files. It reaches the bucket with distcp's connector and login."""
+        command = ["hadoop", "fs", *self._distcp_defines({}), "-cp", "-f", f"{source}/*", str(self._site.warehouse)]
+        self._copy("hadoop fs -cp", wave, lambda _: shlex.join(command), lambda: ())
 
     def put_command(self, folder: str, fast: bool = True) -> str:
         options = [*self._defines({}), "-put", "-f", *(["-d", "-t", "8"] if fast else [])]
@@ -203,6 +239,14 @@ class Cluster:
         limits = [int(line[3]) for line in lines if len(line) in (5, 8) and line[3].lstrip("-").isdigit()]
         return min(limits, default=None)
 
+    def _distcp_defines(self, more: Mapping[str, str]) -> list[str]:
+        settings = self._site.distcp
+        named = {"mapreduce.job.queuename": settings.queue}
+        named["hadoop.security.credential.provider.path"] = settings.credential_provider
+        return self._defines(
+            {**more, **{key: value for key, value in named.items() if value}, **as_text(settings.settings)}
+        )
+
     def _defines(self, more: Mapping[str, str]) -> list[str]:
         settings = _QUICK_CLOSE | ({"fs.permissions.umask-mode": self._umask} if self._umask else {}) | dict(more)
         return [f"-D{key}={value}" for key, value in settings.items()]
@@ -215,7 +259,7 @@ class Cluster:
         while True:
             fast = self._has_fast_options
             locked = f"exec 9>{lock}; command -v flock >/dev/null && flock 9\n({script(fast)}\n); status=$?\n"
-            finished = self._shell.run(f"{locked}rm -f {lock}; exit $status", given())
+            finished = self._jobs.run(f"{locked}rm -f {lock}; exit $status", given())
             unknown_option = (
                 r"Illegal option|Unrecognized option|(?<![\w-])-(direct|numListstatusThreads) doesn't exist"
             )

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Transient
-from bq2hive.systems.hive import Hive, Session
+from bq2hive.systems.hive import Hive
+from bq2hive.systems.hive_sessions import Session
 from bq2hive.systems.once import once
 from bq2hive.systems.shell import Shell
 
@@ -102,8 +103,10 @@ class Connections:
         )
 
     def interrupt(self) -> None:
-        """Ends the waits that could last hours. A copy on the cluster goes on, and the next run waits for it."""
-        for name in ("shell", "spark"):
+        """Ends the waits that could last hours, and the cluster's jobs behind them."""
+        if "spark" in vars(self):
+            self.spark.cancel()
+        for name in ("hive", "cluster", "shell"):
             if name in vars(self):
                 getattr(self, name).interrupt()
 
@@ -130,14 +133,14 @@ class Connections:
         from bq2hive.systems.hive_thrift import ThriftSession, direct_socket
 
         open_socket = self.ssh.connect_to if settings.via_ssh else direct_socket
-        servers = [(str(settings.host), settings.port)]
+        servers = [settings]
         if settings.zookeeper:
             from bq2hive.systems.zookeeper import find_servers
 
-            servers = find_servers(settings.zookeeper, settings.zookeeper_namespace, open_socket)
-        for host, port in servers[:-1]:
+            servers = find_servers(settings, open_socket)
+        for server in servers[:-1]:
             try:
-                return ThriftSession(settings, host, port, open_socket)
+                return ThriftSession(server, open_socket)
             except Transient:
                 continue
-        return ThriftSession(settings, *servers[-1], open_socket)
+        return ThriftSession(servers[-1], open_socket)

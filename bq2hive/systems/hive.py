@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import logging
 import re
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cached_property
-from typing import Any, Protocol
 
 from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.model.definition import HiveColumn
 from bq2hive.core.model.names import Target
+from bq2hive.core.model.rights import Authoriser, Grant
 from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.readback import with_safe_indexes
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Values
 from bq2hive.systems.hive_output import Description, locations_in_plan, parse_description
+from bq2hive.systems.hive_sessions import IDLE_JOB_SECONDS, Rows, Session, SessionPool, StatementError
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)
-Rows = list[tuple[Any, ...]]
 
 _ALWAYS = {
     "hive.variable.substitute": "false",
@@ -41,6 +38,9 @@ _PASSING = re.compile(
     r"|Name node is in safe mode|Error in acquiring locks|Cannot get a connection|already exists in Schema"
 )
 _SCRATCH_TABLE = re.compile(r"bq2hive_run_\w+|\w+__bq2hive_(trial|late|text_\w+)")
+_MANAGED_SCRATCH_TABLE = re.compile(
+    rf"CREATE TABLE (IF NOT EXISTS )?`\w+`\.`({_SCRATCH_TABLE.pattern}|\w+__bq2hive_out)`"
+)
 # Hive 2.3 looks for such a table in the session's database, whichever one the statement names.
 _MOVES_A_PARTITION = re.compile(r"ALTER TABLE (`\w+`)\.`\w+` PARTITION ")
 
@@ -68,24 +68,12 @@ class QuerySettings(Enum):
     MERGE = ROW_BY_ROW | {"hive.optimize.sort.dynamic.partition": "false"}
 
 
-class StatementError(Exception):
-    """The server rejected a statement. The session is still good."""
-
-
-class Session(Protocol):
-    def run(self, sql: str, fetch: bool, long: bool) -> Rows:
-        """Raises StatementError, or Transient when the session is lost."""
-
-    def close(self) -> None: ...
-
-
 class Hive:
     def __init__(self, site: Site, connect: Callable[[], Session], sharing_jobs_with: Hive | None = None) -> None:
         self._site, self._connect, self.tuning = site, connect, site.tuning
-        self._idle: dict[QuerySettings, list[Session]] = defaultdict(list)
-        self._sessions = threading.Semaphore(site.hive.connections)
-        self._jobs: threading.Semaphore = (
-            sharing_jobs_with._jobs if sharing_jobs_with else threading.Semaphore(site.hive.parallel_jobs)
+        self._sessions = SessionPool(site.hive.connections)
+        self._jobs: SessionPool = (
+            sharing_jobs_with._jobs if sharing_jobs_with else SessionPool(site.hive.parallel_jobs, IDLE_JOB_SECONDS)
         )
 
     def execute(self, sql: str, job: bool = False, just_before: Callable[[], None] | None = None) -> None:
@@ -155,15 +143,46 @@ class Hive:
     def partition_names(self, target: Target) -> list[str]:
         return [row[0] for row in self.query(f"SHOW PARTITIONS {hiveql.table_name(target)}")]
 
-    def grants(self, target: Target) -> set[tuple[str, str, str, bool]]:
-        """Each privilege, kind of grantee, grantee and whether it may be passed on."""
+    def grants(self, target: Target) -> set[Grant]:
+        """Those that this user is shown."""
         on_table = f"ON TABLE {hiveql.table_name(target)}"
         rows = self._query_if_allowed(f"SHOW GRANT {on_table}")
         if rows is None:
-            # Under SQL standard authorisation only an administrator sees them all. Others see their own roles'.
-            roles = (hiveql.quote(row[0]) for row in self._query_if_allowed("SHOW CURRENT ROLES") or ())
+            # Sentry lists them only by role. Whoever is not an administrator sees only their own roles'.
+            listed = self._query_if_allowed("SHOW ROLES") or self._query_if_allowed("SHOW CURRENT ROLES")
+            roles = (hiveql.quote(row[0]) for row in listed or ())
             rows = [row for role in roles for row in self._query_if_allowed(f"SHOW GRANT ROLE {role} {on_table}") or ()]
-        return {(row[6], row[5], row[4], str(row[7]).lower() == "true") for row in rows if len(row) > 7 and not row[3]}
+        return {_grant_in(row) for row in rows if len(row) > 7}
+
+    @cached_property
+    def shows_every_grant(self) -> bool:
+        return self.authoriser in (Authoriser.NONE, Authoriser.RANGER) or bool(self._query_if_allowed("SHOW ROLES"))
+
+    @cached_property
+    def authoriser(self) -> Authoriser:
+        if not self.is_on("hive.security.authorization.enabled"):
+            by_sentry = "sentry" in (self.setting("hive.security.authorization.task.factory") or "")
+            return Authoriser.OTHER if by_sentry else Authoriser.NONE
+        manager = (self.setting("hive.security.authorization.manager") or "").lower()
+        known = {"ranger": Authoriser.RANGER, "sqlstd": Authoriser.SQL_STANDARD}
+        return next((kind for word, kind in known.items() if word in manager), Authoriser.OTHER)
+
+    @cached_property
+    def user(self) -> str:
+        return str(self.query("SELECT current_user()")[0][0])
+
+    @cached_property
+    def is_strict(self) -> bool:
+        """Whether every managed table must be transactional."""
+        return self.is_on("hive.strict.managed.tables")
+
+    @cached_property
+    def has_atlas(self) -> bool:
+        return "atlas" in (self.setting("hive.exec.post.hooks") or "")
+
+    @cached_property
+    def is_on_tez(self) -> bool:
+        return self.setting("hive.execution.engine") == "tez"
 
     def masks_or_filters(self, target: Target) -> bool:
         """To apply an authoriser's mask or row filter, Hive puts a subquery under the table's alias."""
@@ -172,8 +191,15 @@ class Hive:
         plan = self.query(f"EXPLAIN FORMATTED SELECT * FROM {hiveql.table_name(target)} bq2hive_as_stored")
         return not any(re.search(r'"alias:"\s*:\s*"bq2hive_as_stored"', str(row[0])) for row in plan)
 
-    def setting(self, name: str) -> str | None:
-        row = (self._query_if_allowed(f"SET {name}") or [("",)])[0]
+    def is_on(self, name: str) -> bool:
+        return (self.setting(name) or "").lower() == "true"
+
+    def forbids(self, name: str, mode: QuerySettings) -> bool:
+        """Whether the site keeps that setting from the value that those sessions want."""
+        return self.setting(name, mode) not in (None, mode.value[name])
+
+    def setting(self, name: str, mode: QuerySettings = QuerySettings.ORDINARY) -> str | None:
+        row = (self._query_if_allowed(f"SET {name}", mode) or [("",)])[0]
         value = row[1] if len(row) > 1 else row[0].partition("=")[2]
         return None if value in ("", "<undefined>") else str(value)
 
@@ -185,14 +211,17 @@ class Hive:
     def is_spark(self) -> bool:
         return self.setting("spark.sql.ansi.enabled") is not None
 
-    def close(self) -> None:
-        for sessions in self._idle.values():
-            while sessions:
-                sessions.pop().close()
+    def interrupt(self) -> None:
+        """Cancels the jobs, and starts no more. Other statements go on, since they tidy up."""
+        self._jobs.cancel()
 
-    def _query_if_allowed(self, sql: str) -> Rows | None:
+    def close(self) -> None:
+        self._sessions.close_idle()
+        self._jobs.close_idle()
+
+    def _query_if_allowed(self, sql: str, mode: QuerySettings = QuerySettings.ORDINARY) -> Rows | None:
         try:
-            return self.query(sql)
+            return self.query(sql, mode)
         except Failed as error:
             if error.reason not in ("hive_rejected", "permission_denied"):
                 raise
@@ -207,38 +236,42 @@ class Hive:
         holds_rows: bool = False,
         just_before: Callable[[], None] | None = None,
     ) -> Rows:
+        if _MANAGED_SCRATCH_TABLE.match(sql) and self.is_strict:
+            sql = hiveql.as_purged_external(sql)
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
-        with self._jobs if job else nullcontext(), self._sessions:
+        # One session serves every kind of job, since each would hold a master of its own.
+        pool, kind = (self._jobs, self._connect) if job else (self._sessions, mode)
+        settings = _ALWAYS | (self._usual_job_settings if job and not mode.value else mode.value)
+        with pool.lend(kind) as loan:
+            session = loan.session = loan.session or self._open()
             try:
-                session = self._idle[mode].pop()
-            except IndexError:
-                session = self._open(mode)
-            try:
+                loan.set({name: value for name, value in settings.items() if name not in self._site.hive.settings})
                 if moving := _MOVES_A_PARTITION.match(sql):
                     session.run(f"USE {moving[1]}", False, False)
                 if just_before:
                     just_before()
+                pool.stop_if_cancelled()
                 rows = session.run(sql, fetch, job)
             except StatementError as error:
-                if not _PASSING.search(str(error)):
-                    self._idle[mode].append(session)
+                pool.stop_if_cancelled()
+                loan.reusable = not _PASSING.search(str(error))
                 raise _explain(str(error), sql, holds_rows) from None
             except Transient:
-                session.close()
                 self.close()  # the idle sessions have most likely gone the same way
                 raise
             except Failed:
-                self._idle[mode].append(session)
+                loan.reusable = True
                 raise
-            self._idle[mode].append(session)
+            loan.reusable = True
             return rows
 
-    def _open(self, mode: QuerySettings) -> Session:
+    @cached_property
+    def _usual_job_settings(self) -> dict[str, str]:
+        """The server's own values of those that other jobs change."""
+        return {name: value for name in QuerySettings.ROW_BY_ROW.value if (value := self.setting(name))}
+
+    def _open(self) -> Session:
         session = self._connect()
-        for name, value in (_ALWAYS | mode.value).items():
-            # A site may forbid a setting. What depends on it then fails its own check.
-            with suppress(StatementError):
-                session.run(f"SET {name}={value}", False, False)
         wanted = [f"SET {name}={value}" for name, value in as_text(self._site.hive.settings).items()]
         if self._site.hive.role:
             wanted.append(f"SET ROLE {self._site.hive.role}")
@@ -246,9 +279,16 @@ class Hive:
             try:
                 session.run(statement, False, False)
             except StatementError:
+                session.close()
                 cause = f"Hive does not accept `{statement.partition('=')[0]}`."
                 raise Failed(cause, "Check `hive.settings` and `hive.role`.", "bad_option") from None
         return session
+
+
+def _grant_in(row: Sequence[object]) -> Grant:
+    column, holder, kind, privilege, passes_on = (str(cell or "") for cell in row[3:8])
+    privilege = "ALL" if privilege == "*" else privilege.upper()
+    return Grant(privilege, column.strip("[]"), kind, holder, passes_on.lower() == "true")
 
 
 def _settings_for(sql: str, job: bool) -> QuerySettings:
@@ -271,9 +311,7 @@ def _explain(message: str, sql: str, holds_rows: bool) -> Failed:
     if _PASSING.search(message):
         return Transient(cause, "Run again.", "hive_unavailable")
     if re.search(r"(?i)permission denied|AccessControlException|\bprivileges?\b", message):
-        return Failed(
-            cause, "The Hive user needs to create and alter tables there and use the warehouse.", "permission_denied"
-        )
+        return Failed(cause, "`bq2hive doctor MANIFEST` says what to ask for.", "permission_denied")
     if "reserved substring" in message:
         return Failed(cause, "A NULL partition needs leave to set hive.exec.default.partition.name.", "hive_rejected")
     return Failed(cause, "HiveServer2's log has the detail.", "hive_rejected")

@@ -18,7 +18,7 @@ from bq2hive.core.config.hive_url import without_secrets
 from bq2hive.core.config.site import Hive, secret
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.systems import kerberos
-from bq2hive.systems.hive import Rows, StatementError
+from bq2hive.systems.hive_sessions import Rows, StatementError
 
 _INSTALL = 'Install the extra with pip install "bq2hive[jdbc]", or set `hive.executor: pyhive`, which needs no Java.'
 _APACHE_DRIVER = (
@@ -64,11 +64,12 @@ class JdbcSession:
         if self._connection is None:
             raise Failed(f"{settings.jdbc.driver} does not take this URL.", "Check `hive.jdbc.url`.", "jdbc_driver")
         self._timeout = int(settings.timeout)
+        self._statement: Any = None
 
     def run(self, sql: str, fetch: bool, long: bool) -> Rows:
         self._jpype.JClass("java.lang.Thread").attachAsDaemon()
         try:
-            statement = self._connection.createStatement()
+            statement = self._statement = self._connection.createStatement()
             try:
                 with suppress(self._jpype.JException):
                     statement.setQueryTimeout(self._timeout)
@@ -83,7 +84,13 @@ class JdbcSession:
                 ) from None
             raise StatementError(str(error.getMessage())) from None
 
+    def cancel(self) -> None:
+        with suppress(self._jpype.JException):
+            if self._statement:
+                self._statement.cancel()
+
     def close(self) -> None:
+        self._jpype.JClass("java.lang.Thread").attachAsDaemon()
         with suppress(self._jpype.JException):
             self._connection.close()
 

@@ -22,6 +22,7 @@ class Description:
     input_format: str
     external: bool
     comment: str
+    has_constraints: bool = False
 
 
 def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Description:
@@ -32,6 +33,7 @@ def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Descripti
         name, value, comment = (str(cell or "") for cell in (*row, None, None)[:3])
         name = name.strip()
         if name.startswith("#"):
+            details[name] = ""
             section = {"# col_name": section, "# Partition Information": keys}.get(name)
         elif section is None and not name and value.strip() == "comment":
             details["Comment"] = _unescaped(comment.strip())  # Apache Hive has it among the parameters
@@ -48,6 +50,7 @@ def parse_description(rows: Iterable[Sequence[Any]], escaped: bool) -> Descripti
         details.get("InputFormat", "").strip(),
         "EXTERNAL" in details.get("Table Type", details.get("Type", "")),
         details.get("Comment", ""),
+        "# Constraints" in details,
     )
 
 

@@ -23,8 +23,8 @@ from thrift_sasl import TSaslClientTransport
 from bq2hive.core.config.site import Hive, secret
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.systems import kerberos
-from bq2hive.systems.hive import Rows, StatementError
 from bq2hive.systems.hive_http import HttpTransport
+from bq2hive.systems.hive_sessions import Rows, StatementError
 
 OpenSocket = Callable[[str, int], socket.socket]
 _CONNECT_SECONDS = 30
@@ -42,9 +42,11 @@ def direct_socket(host: str, port: int) -> socket.socket:
 
 
 class ThriftSession:
-    def __init__(self, settings: Hive, host: str, port: int, open_socket: OpenSocket) -> None:
+    def __init__(self, settings: Hive, open_socket: OpenSocket) -> None:
+        host, port = str(settings.host), settings.port
         self._address, self._timeout = f"{host}:{port}", min(settings.timeout, _CONNECT_SECONDS)
         self._links: list[socket.socket] = []
+        self._cancelled = False
 
         def connect() -> socket.socket:
             link = open_socket(host, port)
@@ -71,7 +73,8 @@ class ThriftSession:
             # A long statement is polled, so that no gateway or firewall sees an idle connection.
             self._cursor.execute(sql, async_=long)
             while long and (status := self._cursor.poll(get_progress_update=False)).operationState in _RUNNING:
-                pass
+                if self._cancelled:
+                    self._cursor.cancel()
             if long and status.operationState != TOperationState.FINISHED_STATE:
                 raise StatementError(status.errorMessage or "the statement was cancelled")
             rows = self._fetch() if fetch else []
@@ -94,6 +97,10 @@ class ThriftSession:
             if type(error) in (Exception, ValueError):
                 raise StatementError("it returned a timestamp that is out of range") from None
             raise
+
+    def cancel(self) -> None:
+        """The connection serves one call at a time, so the thread that polls does it."""
+        self._cancelled = True
 
     def close(self) -> None:
         with suppress(*_BROKEN, exc.Error):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shlex
 import subprocess
@@ -11,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from bq2hive.core.config.site import Master
@@ -25,6 +27,7 @@ _CHATTER = re.compile(r"^\s*at |^INFO: periodic connector metrics| WARN (\w+\.)?
 _ERROR_LINES_KEPT = 200
 # Login scripts may print before a command runs, and none of that may be taken for its output.
 _OUTPUT_STARTS = "bq2hive-output-starts"
+Watch = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -59,18 +62,20 @@ class Shell:
         escaped = re.sub(r"[\\\n!]", lambda found: f"\\0{ord(found[0]):03o}", whole)
         return shlex.join(["sh", "-c", 'eval "shift; $(printf %b "$1")"', "sh", escaped])
 
-    def run(self, script: str, given: Iterable[bytes] = (), into: IO[bytes] | None = None) -> Finished:
+    def run(
+        self, script: str, given: Iterable[bytes] = (), into: IO[bytes] | None = None, watch: Watch | None = None
+    ) -> Finished:
         """Both outputs are drained while the input is sent: they share one window, and a full one stalls all three.
 
-        `into` takes the script's output as bytes, however long it is.
+        `into` takes the script's output as bytes, however long it is. `watch` sees each line of its errors as it comes.
         """
         self._stop_if_interrupted()
         if self._ssh is None:
-            return self._run_here(script, given, into)
+            return self._run_here(script, given, into, watch)
         channel = self._ssh.start(self.command(script))
         with contextlib.closing(channel):
             output, errors = _exchange(
-                given, into, channel.sendall, channel.shutdown_write, channel.recv, channel.recv_stderr
+                given, into, watch, channel.sendall, channel.shutdown_write, channel.recv, channel.recv_stderr
             )
             status = channel.recv_exit_status()
             if status == -1 and not channel.get_transport().is_active():
@@ -87,12 +92,18 @@ class Shell:
         if self._interrupted:
             raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
 
-    def _run_here(self, script: str, given: Iterable[bytes], into: IO[bytes] | None) -> Finished:
+    def _run_here(self, script: str, given: Iterable[bytes], into: IO[bytes] | None, watch: Watch | None) -> Finished:
         pipe = subprocess.PIPE
         with subprocess.Popen(shlex.split(self.command(script)), stdin=pipe, stdout=pipe, stderr=pipe) as child:
             assert child.stdin and child.stdout and child.stderr
             output, errors = _exchange(
-                given, into, child.stdin.write, child.stdin.close, child.stdout.read, child.stderr.read
+                given,
+                into,
+                watch,
+                child.stdin.write,
+                child.stdin.close,
+                child.stdout.read,
+                partial(os.read, child.stderr.fileno()),
             )
         return Finished(child.returncode, output, errors)
 
@@ -100,6 +111,7 @@ class Shell:
 def _exchange(
     given: Iterable[bytes],
     into: IO[bytes] | None,
+    watch: Watch | None,
     send: Callable[[bytes], object],
     end_input: Callable[[], object],
     receive: Callable[[int], bytes],
@@ -117,7 +129,7 @@ def _exchange(
                 end_input()
 
     with ThreadPoolExecutor(2, f"{threading.current_thread().name}-shell") as pool:
-        fed, errors = pool.submit(feed), pool.submit(_telling_lines, receive_errors)
+        fed, errors = pool.submit(feed), pool.submit(_telling_lines, receive_errors, watch)
         output, marker, started = bytearray(), f"{_OUTPUT_STARTS}\n".encode(), False
         for block in iter(lambda: receive(_BLOCK), b""):
             output += block
@@ -130,7 +142,7 @@ def _exchange(
         return output.decode(errors="replace"), errors.result()
 
 
-def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:
+def _telling_lines(receive: Callable[[int], bytes], watch: Watch | None) -> tuple[str, ...]:
     telling: deque[str] = deque(maxlen=_ERROR_LINES_KEPT)
     last: deque[str] = deque(maxlen=4)
     rest = b""
@@ -139,6 +151,8 @@ def _telling_lines(receive: Callable[[int], bytes]) -> tuple[str, ...]:
         *lines, rest = (rest[-1000:] + (block or b"\n")).split(b"\n")
         for line in (line[-1000:].decode(errors="replace") for line in lines if line.strip()):
             last.append(line)
+            if watch:
+                watch(line)
             if _TELLING.search(line) and not _CHATTER.search(line):
                 telling.append(line)
         if not block:

@@ -20,7 +20,7 @@ from typing import Any
 from bq2hive.core.config.site import Site, as_text
 from bq2hive.core.errors import Failed, Transient
 from bq2hive.core.model.schema import PARTITION_TIME, TableName
-from bq2hive.systems.hive import Rows, StatementError
+from bq2hive.systems.hive_sessions import Rows, StatementError
 
 log = logging.getLogger(__name__)
 CONNECTOR_VERSIONS = {"3.5": "0.42.1", "4.0": "0.45.0", "4.1": "0.45.0"}
@@ -187,7 +187,7 @@ class SparkApplication:
             raise StatementError(_first_line(error)) from None
         return [tuple(_as_pyhive(value, kind) for value, (_, kind) in zip(row, kinds, strict=True)) for row in rows]
 
-    def interrupt(self) -> None:
+    def cancel(self) -> None:
         self.session.sparkContext.cancelAllJobs()
 
     def close(self) -> None:

@@ -116,7 +116,12 @@ class SshConnection:
         except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
             transport = client.get_transport()
             reached = bool(transport and transport.is_active())
+            offered = _logins_offered(transport, user) if reached and not _is_about_the_host_key(error) else []
             client.close()
+            if offered and all(method.startswith("gssapi") for method in offered):
+                remedy = "Run bq2hive on the master with `master.local: true`, or have a key allowed for this user."
+                cause = f"{host} allows only GSSAPI (Kerberos) logins, which bq2hive's SSH library lacks."
+                raise Failed(cause, remedy, "ssh_login") from error
             raise _login_error(error, user, host, port, reached) from error
         return client
 
@@ -137,11 +142,24 @@ class SshConnection:
         return client
 
 
+def _is_about_the_host_key(error: Exception) -> bool:
+    return isinstance(error, paramiko.BadHostKeyException) or "not found in known_hosts" in str(error)
+
+
+def _logins_offered(transport: paramiko.Transport, user: str) -> list[str]:
+    """A server lists its methods when it is asked for none."""
+    try:
+        transport.auth_none(user)
+    except (paramiko.SSHException, OSError, EOFError) as error:
+        return list(getattr(error, "allowed_types", ()))
+    return []
+
+
 def _login_error(error: Exception, user: str, host: str, port: int, reached: bool) -> Failed:
     if isinstance(error, paramiko.BadHostKeyException):
         remedy = "Ask its administrator whether it changed; only then replace its line in known_hosts."
         return Failed(f"The host key of {host} is not the one in known_hosts.", remedy, "ssh_host_key")
-    if "not found in known_hosts" in str(error):
+    if _is_about_the_host_key(error):
         remedy = f"Log in once with `ssh -p {port} {user}@{host}`, compare the fingerprint, and accept it."
         return Failed(f"The host key of {host} is not in known_hosts.", remedy, "ssh_host_key")
     if reached or isinstance(error, paramiko.AuthenticationException):

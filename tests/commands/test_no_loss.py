@@ -118,7 +118,7 @@ def test_a_corrupted_row_that_hive_wrote_is_never_published(rig, monkeypatch):
     monkeypatch.setattr(Hive, "_run", run)
     assert (rig.run(mode="append")["t"].reason, rig.rows("t"), rig.tables()) == ("digest_mismatch", [(1,)], ["t"])
     monkeypatch.undo()
-    assert rig.publish(mode="append", types={"id": "string"}).rows == 2
+    assert rig.publish(mode="append", types={"id": "string"}, force=True).rows == 1
 
 
 def test_a_verdict_is_the_same_on_every_machine(rig):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from bq2hive.core.config.site import Tuning
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.definition import HiveColumn
+from bq2hive.core.model.rights import Authoriser
 from bq2hive.core.sql.digest import Digest
 from bq2hive.core.values.partitions import DEFAULT_PARTITION
 from bq2hive.systems.hive_output import Description
@@ -49,7 +50,7 @@ def folder_of(table, values):
 class MemoryHive:
     """`files` has each folder's files and their rows. `next_rows` is what the next rewrite's SELECT would give."""
 
-    tuning = Tuning(attempts=1)
+    tuning, authoriser, shows_every_grant, has_atlas = Tuning(attempts=1), Authoriser.NONE, True, False
 
     def __init__(self):
         self.by_name, self.files, self.next_rows = {}, {}, {}

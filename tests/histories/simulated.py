@@ -76,7 +76,7 @@ class SimulatedWorld:
 
     def rollback(self):
         publisher = self._publisher(guard.Consent())
-        table = publisher.finish_interrupted(self.hive.tables("db"))
+        table = publisher.finish_interrupted()
         try:
             publisher.roll_back(publishing.publication_of_previous(TARGET, table, False), table)
         except Refused as refusal:
@@ -85,11 +85,11 @@ class SimulatedWorld:
 
     def release(self):
         publisher = self._publisher(guard.Consent())
-        ledger = publisher.finish_interrupted(self.hive.tables("db")).ledger
+        ledger = publisher.finish_interrupted().ledger
         publisher.apply(switching.record(TARGET, replace(ledger, paused=False)))
 
     def cleanup(self):
-        ledger = self._publisher(guard.Consent()).finish_interrupted(self.hive.tables("db")).ledger
+        ledger = self._publisher(guard.Consent()).finish_interrupted().ledger
         listing = self.hive.listing([f"{ROOT}/loads"])
         unused = unused_loads(listing, ledger, files_in_use(self.hive, 1), lambda load: True)
         self.hive.remove(*unused.sizes)
@@ -136,7 +136,7 @@ class SimulatedWorld:
         return Publisher(self.hive, self._examiner, TARGET, lambda: None, consent)
 
     def _run(self, options, force):
-        table = self._publisher(guard.Consent(force=force)).finish_interrupted(self.hive.tables("db"))
+        table = self._publisher(guard.Consent(force=force)).finish_interrupted()
         facts = self._facts(Entry(source="ds.t", **options), table, force)
         plan, consent = plan_table(facts), guard.consent_of(facts)
         if not plan.changes:

@@ -6,8 +6,8 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 MAX_COLUMN = 128
 # Leaves room for the suffixes of working tables within the oldest metastores' 128 characters.
@@ -18,16 +18,34 @@ _HIVES_OWN = re.compile(
 )
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Target:
+    """`work_database` holds its working tables, where they may not stand beside it."""
+
     database: str
     table: str
+    work_database: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
-        return ".".join(self)
+        return f"{self.database}.{self.table}"
+
+    @property
+    def folder(self) -> str:
+        """In the warehouse, and in a wave."""
+        return f"{self.database}/{self.table}"
 
     def working(self, purpose: str) -> Target:
-        """A table that bq2hive keeps beside this one while it works."""
-        return Target(self.database, f"{self.table}__bq2hive_{purpose}")
+        """A table that bq2hive keeps for this one while it works."""
+        return Target(self.work_database or self.database, f"{self.table}__bq2hive_{purpose}")
+
+    def working_purposes(self, tables: Iterable[str]) -> set[str]:
+        """Of those among these names that are its working tables. What was set aside for good is not one."""
+        prefix = self.working("").table
+        purposes = (name.removeprefix(prefix) for name in tables if name.startswith(prefix))
+        return {purpose for purpose in purposes if not purpose.startswith(("before", "kept_"))}
+
+    def with_suffix(self, suffix: str) -> Target:
+        return replace(self, table=self.table + suffix)
 
 
 def short_hash(text: str, length: int = 8) -> str:

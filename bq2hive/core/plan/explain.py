@@ -9,7 +9,9 @@ from bq2hive.core.model import drift
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import walk_columns
 from bq2hive.core.plan.changes import CombinePartitions, ForgetPartitions, RebuildTable, ReplaceTable, find
+from bq2hive.core.plan.hive_table import HiveEdits, Tied
 from bq2hive.core.plan.modes import AddFiles, Append, Merge
+from bq2hive.core.plan.operations import DropOldTable, Operation
 from bq2hive.core.plan.reasons import Reason, Why
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.plan.units import WHOLE
@@ -50,6 +52,11 @@ _WORDS = {
     Why.DEFINITION_CHANGED: "its definition changed",
     Why.AFTER_PUBLISH_DUE: "`hive.after_publish` is still to be run",
 }
+_LEFT_BEHIND = {
+    Tied.CONSTRAINTS: "its constraints. Add them again, for instance by `hive.after_publish`",
+    Tied.ATLAS_TAGS: "any tags that it has in Atlas, and the masks that go by them. Tag it again, or mask it by name",
+    Tied.UNSEEN_GRANTS: "any grants that this user is not shown. Grant them again, or set `hive.role: admin`",
+}
 _FORCE = "run this table with --force"
 # What people did in Hive can stop a rollback or an import too.
 _REPEAT = "repeat this command for the table with --force"
@@ -83,6 +90,12 @@ def notes(plan: TablePlan, published: Load | None = None) -> list[str]:
         for key in plan.layout.keys
         if plan.changes and key.rule == "column" and key.type == "string"
     ]
+
+
+def about_the_swap(operations: Sequence[Operation], edits: HiveEdits) -> list[str]:
+    swaps = any(isinstance(operation, DropOldTable) for operation in operations)
+    tied = (words for kind, words in _LEFT_BEHIND.items() if swaps and kind in edits.tied_to_it)
+    return [f"A new table takes this one's place, without {words}." for words in tied]
 
 
 def renames(plan: TablePlan) -> dict[str, str]:
@@ -137,7 +150,10 @@ def _about_the_source(plan: TablePlan) -> Iterator[str]:
     elif plan.table.streaming:
         yield "It has a streaming buffer, whose rows may need a query to read."
     if plan.facts.hive.foreign:
-        yield f"The existing table is renamed to {plan.request.target.working('before')} and keeps its files."
+        before = plan.request.target.working("before")
+        yield f"The existing table is renamed to {before} and keeps its files."
+        if plan.facts.hive.folder_follows_its_name:
+            yield f"Unless it was given a LOCATION, Hive moves its folder to one named {before.table}."
 
 
 def gone_from_source(units: Sequence[str], old: Load, reload: ReplaceTable | None) -> Refused:

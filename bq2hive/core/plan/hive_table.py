@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.stored.ledger import Ledger
@@ -29,6 +30,12 @@ class HiveTable:
     @property
     def foreign(self) -> bool:
         return self.exists and not self.ledger
+
+    @property
+    def folder_follows_its_name(self) -> bool:
+        """A managed table's does, and that of one which Hive 4 made external in its place."""
+        flags = {key.upper() for key, value in self.properties.items() if value.upper() == "TRUE"}
+        return "EXTERNAL" not in flags or "TRANSLATED_TO_EXTERNAL" in flags
 
     @property
     def dropped_partitions(self) -> frozenset[Values]:
@@ -57,6 +64,14 @@ class AddedPartition:
     has_rows: bool = True
 
 
+class Tied(Enum):
+    """What belongs to a table and not to its name, and cannot be given to its successor."""
+
+    CONSTRAINTS = auto()
+    ATLAS_TAGS = auto()
+    UNSEEN_GRANTS = auto()
+
+
 @dataclass(frozen=True)
 class HiveEdits:
     """Partitions are examined only where a change would reach them, so these are the edits that matter to it."""
@@ -70,6 +85,7 @@ class HiveEdits:
     comments: Mapping[str, str] = field(default_factory=dict)
     """By column. The table's own has the key ''."""
     deletes_files_on_drop: bool = False
+    tied_to_it: frozenset[Tied] = frozenset()
 
     def columns_beyond(self, definition: Definition) -> tuple[HiveColumn, ...]:
         """An added column that the definition has too is no longer theirs alone."""

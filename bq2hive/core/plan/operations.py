@@ -38,8 +38,10 @@ class DropOldTable(Statement):
     """Before Hive 4, partitions' column statistics stay under a renamed table's first name, and block its DROP.
 
     The published table then stands aside for a moment, so that the old one can be dropped under that name.
+    If a materialised view uses the old table, it cannot be dropped at all, and is kept under a name of its own.
     """
 
+    target: Target
     take_its_name_back: tuple[str, str]
     drop_under_its_name: str
     give_up: str
@@ -59,6 +61,14 @@ class CheckPartitions:
     table: Target
     definition: Definition
     wanted: Collection[Values]
+
+
+@dataclass(frozen=True)
+class CheckComments:
+    """A MySQL metastore turns each letter outside Latin-1 into `?`."""
+
+    table: Target
+    definition: Definition
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ class CheckHasRows:
     table: Target
 
 
-Operation = Statement | CarryGrants | CheckPartitions | CheckSamples | CheckDigests | CheckHasRows
+Operation = Statement | CarryGrants | CheckPartitions | CheckComments | CheckSamples | CheckDigests | CheckHasRows
 
 
 def statements(texts: Iterable[str]) -> list[Operation]:

@@ -178,9 +178,13 @@ class TablePlan:
 
     @property
     def needs_hive_to_write(self) -> bool:
-        options = self.request.options
-        special = isinstance(self.mode, Append | Merge) or options.buckets or options.table_type != "external"
-        return bool(special or find(self.changes, CombinePartitions) or self.route == "jdbc")
+        return hive_always_writes(self.request, self.facts.site) or bool(find(self.changes, CombinePartitions))
+
+
+def hive_always_writes(request: TableRequest, site: Site) -> bool:
+    options = request.options
+    special = isinstance(request.mode, Append | Merge) or options.buckets or options.table_type != "external"
+    return bool(special or (options.route or site.route) == "jdbc")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from bq2hive.core.plan.changes import Change, RebuildTable, ReplaceTable, Write,
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
 from bq2hive.core.plan.operations import (
     CarryGrants,
+    CheckComments,
     CheckDigests,
     CheckHasRows,
     CheckPartitions,
@@ -73,7 +74,7 @@ class Publication:
         load, shadow, edits = self.ledger.current, self.target.working("new"), self.edits
         if not load.definition.external:
             assert self.shadow_is_filled == self._swaps(table), "Only Hive can fill a managed table"
-            return []
+            return [CheckComments(shadow, load.definition)] if self.shadow_is_filled else []
         definition, locations, properties = load.definition, load.locations, {}
         if self._swaps(table):
             definition, properties = edits.carried_into(definition), self._properties(table)
@@ -86,6 +87,7 @@ class Publication:
         return [
             *external_table(shadow, definition, load.location, locations, properties),
             CheckPartitions(shadow, definition, frozenset(locations)),
+            *([CheckComments(shadow, definition)] if self._swaps(table) else []),
             *self._checks(shadow, definition, locations),
         ]
 
@@ -179,6 +181,7 @@ def retire_old(target: Target) -> list[Operation]:
     old, aside = target.working("old"), target.working("aside")
     drop = DropOldTable(
         hiveql.drop_table(old),
+        target=target,
         take_its_name_back=(hiveql.rename_table(target, aside), hiveql.rename_table(old, target)),
         drop_under_its_name=hiveql.drop_table(target),
         give_up=hiveql.rename_table(target, old),

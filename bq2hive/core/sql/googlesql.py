@@ -24,7 +24,7 @@ from bq2hive.core.values.hazards import (
     inner_place,
     is_nested,
 )
-from bq2hive.core.values.partitions import TIME_UNITS
+from bq2hive.core.values.partitions import TIME_UNITS, Key
 from bq2hive.core.values.shaping import arrow_type
 
 REST = "rest"
@@ -108,6 +108,11 @@ def select(table: SourceTable, fields: Sequence[Field], condition: str, snapshot
 
 def count(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
     return f"SELECT COUNT(*) AS row_count {_source(table, condition, snapshot_ms)}"
+
+
+def key_is_null(key: Key, column: str) -> str:
+    outside = f" OR {quote(column)} < {key.start} OR {quote(column)} >= {key.end}" if key.rule == "range" else ""
+    return f"{quote(column)} IS NULL{outside}"
 
 
 def count_by_unit(table: SourceTable, snapshot_ms: int | None) -> str:

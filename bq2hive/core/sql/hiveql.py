@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.names import Target
+from bq2hive.core.model.rights import Grant
 from bq2hive.core.values.partitions import DEFAULT_PARTITION, Values
 
 PARTITIONS_PER_STATEMENT = 500
@@ -31,8 +32,8 @@ def quoted_type(hive_type: str) -> str:
     return re.sub(r"(\w+):", r"`\1`:", hive_type)
 
 
-def create_database(database: str) -> str:
-    return f"CREATE DATABASE IF NOT EXISTS {quote(database)}"
+def create_database(database: str, location: str | None = None) -> str:
+    return f"CREATE DATABASE IF NOT EXISTS {quote(database)}" + (f" LOCATION {literal(location)}" if location else "")
 
 
 def create_table(
@@ -79,9 +80,19 @@ def set_comment(target: Target, column: HiveColumn) -> str:
     return f"ALTER TABLE {table_name(target)} CHANGE COLUMN {declared} COMMENT {literal(column.comment)}"
 
 
-def grant(target: Target, privilege: str, kind: str, principal: str, grantable: bool) -> str:
-    statement = f"GRANT {privilege} ON TABLE {table_name(target)} TO {kind} {quote(principal)}"
-    return f"{statement} WITH GRANT OPTION" if grantable else statement
+def grant(target: Target, given: Grant) -> str:
+    statement = f"GRANT {_privilege_on(target, given)} TO {given.kind} {quote(given.holder)}"
+    return f"{statement} WITH GRANT OPTION" if given.may_be_passed_on else statement
+
+
+def revoke(target: Target, given: Grant) -> str:
+    return f"REVOKE {_privilege_on(target, given)} FROM {given.kind} {quote(given.holder)}"
+
+
+def as_purged_external(create: str) -> str:
+    """A managed table that is not transactional, in the form that strict Hive takes. Its files still go with it."""
+    external = create.replace("CREATE TABLE", "CREATE EXTERNAL TABLE", 1)
+    return external.replace("'transactional'='false'", "'external.table.purge'='true'", 1)
 
 
 def create_marker(target: Target, properties: Mapping[str, str]) -> str:
@@ -153,6 +164,10 @@ def map_entry(value: str, index: str) -> tuple[str, str]:
 
 def names(columns: Iterable[str]) -> str:
     return ", ".join(map(quote, columns))
+
+
+def _privilege_on(target: Target, given: Grant) -> str:
+    return f"{given.privilege}{f' ({quote(given.column)})' if given.column else ''} ON TABLE {table_name(target)}"
 
 
 def _partition_value(value: str | None) -> str:

@@ -61,7 +61,7 @@ def insert_lines(table: Target, chunk: str, lines: bytes | memoryview) -> str:
 
 
 def fields_table(lines: Target) -> Target:
-    return lines._replace(table=f"{lines.table}f")
+    return lines.with_suffix("f")
 
 
 def typed_rows(

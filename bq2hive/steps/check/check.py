@@ -11,11 +11,13 @@ from bq2hive.core.model.types import Column
 from bq2hive.core.plan.layout import Layout
 from bq2hive.core.plan.operations import CheckDigests
 from bq2hive.core.plan.records import Written
+from bq2hive.core.sizes import a_few
 from bq2hive.core.sql import hiveql, rewrite_sql
 from bq2hive.core.sql.digest import Digest, digest_query
 from bq2hive.core.sql.readback import Sample, hash_values
 from bq2hive.core.values.partitions import DEFAULT_PARTITION, Values, describe, parse_name, sort_key
 from bq2hive.systems.hive import Hive, QuerySettings
+from bq2hive.systems.hive_output import Description
 
 _SAMPLES_PER_QUERY = 25
 
@@ -40,6 +42,26 @@ def check_partitions(hive: Hive, table: Target, definition: Definition, wanted: 
         raise Refused(
             f"The metastore did not keep the partition {shown} as it was given.", remedy, "read_back_mismatch"
         )
+
+
+def lost_comments(hive: Hive, table: Target, definition: Definition) -> list[str]:
+    """A note, if the metastore has not kept their letters."""
+
+    def comments(of: Definition | Description) -> dict[str, str]:
+        return {"the table": of.comment} | {column.name: column.comment for column in (*of.columns, *of.keys)}
+
+    doubtful = {name: text for name, text in comments(definition).items() if beyond_latin_1(text)}
+    kept = comments(hive.describe(table)) if doubtful else {}
+    lost = [name for name, text in doubtful.items() if kept.get(name, "").count("?") > text.count("?")]
+    return (
+        [f"The metastore holds only Latin-1, so the comment of {a_few(lost)} shows other letters as `?`."]
+        if lost
+        else []
+    )
+
+
+def beyond_latin_1(text: str) -> bool:
+    return max(text, default="") > "\xff"
 
 
 def listed_partitions(hive: Hive, table: Target) -> dict[Values, str]:

@@ -48,6 +48,7 @@ class Probe:
     zone: str | None
 
     def of_our_files(self, waves: Waves) -> HiveProfile:
+        waves.require_supported_hadoop()
         trials = probe_rows.trials(self.zone)
         rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in PLACES}, trials["column"][:1]
         files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in PLACES}
@@ -59,7 +60,9 @@ class Probe:
             for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
                 if _worth_trying(encoding, readings):
                     readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in PLACES}, encoding, trials)
-            codecs = {f: tuple(c for c in CODECS if self._reads(f"{folder}/{f}-{c}", f, simplest)) for f in _FORMATS}
+            codecs = {
+                f: tuple(c for c in CODECS if self._unpacks(f"{folder}/{f}-{c}", f, c, simplest)) for f in _FORMATS
+            }
         return HiveProfile(_ranked(readings), codecs, self.zone)
 
     def of_hives_files(self, waves: Waves, ours: HiveProfile) -> HiveProfile:
@@ -125,7 +128,8 @@ class Probe:
         essential = {Hazard("timestamp" if encoding == _DIRECT[0] else "bigint", "column")}
         if not self._reads(locations["column"], encoding.format, trials["column"], only=essential):
             return []
-        with ThreadPoolExecutor(len(PLACES)) as pool:
+        # On Tez a further session starts a master of its own, which takes longer than all of these jobs.
+        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(PLACES)) as pool:
             by_rows, by_jobs = (frozenset().union(*found) for found in zip(*pool.map(in_place, PLACES), strict=True))
         log.debug("As %s, this Hive misreads %s", encoding.name, sorted(by_rows | by_jobs))
         return [EncodingSupport(encoding, by_rows | by_jobs, by_rows)]
@@ -133,6 +137,20 @@ class Probe:
     def _reads(self, location: str, file_format: str, trials: Sequence[Trial], only: set[Hazard] | None = None) -> bool:
         with self._table(_declared(trials, file_format), location) as table:
             return not self._misread(table, [t for t in trials if only is None or t.hazard in only], job=False)
+
+    def _unpacks(self, location: str, file_format: str, codec: str, trials: Sequence[Trial]) -> bool:
+        if not self._reads(location, file_format, trials):
+            return False
+        if (file_format, codec) != ("parquet", "zstd"):
+            return True
+        # Hive 3.1 takes this codec from Hadoop's native library, which the server may have and a worker lack.
+        with self._table(_declared(trials, file_format), location) as table:
+            try:
+                return bool(self.hive.query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id", job=True))
+            except Failed as error:
+                if error.reason != "hive_rejected":
+                    raise
+                return False
 
     def _misread(self, table: Target, trials: Sequence[Trial], job: bool) -> frozenset[Hazard]:
         if not trials:
@@ -176,7 +194,7 @@ class Probe:
     @contextmanager
     def _delivered(self, waves: Waves, files: dict[str, tuple[pa.Table, Encoding, str]]) -> Iterator[str]:
         folder, staged = f"{FOLDER}/{new_id()}", []
-        with waves.join(new_id()) as member:
+        with waves.join(new_id(), without_a_job=True) as member:
             try:
                 for name, (rows, encoding, codec) in files.items():
                     path = f"{folder}/{name}/{name}.{encoding.format}"
@@ -202,7 +220,7 @@ class Probe:
                 self.hive.scratch(hiveql.drop_table(name))
 
     def _new_name(self) -> Target:
-        return self.scratch._replace(table=f"{self.scratch.table}_probe{next(_table_numbers)}")
+        return self.scratch.with_suffix(f"_probe{next(_table_numbers)}")
 
 
 def _reading(table: Target, expressions: Sequence[str], trials: Sequence[Trial], job: bool) -> str:

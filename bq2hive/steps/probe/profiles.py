@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import re
 import zoneinfo
 from collections.abc import Callable
 
 from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Failed
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
 from bq2hive.core.stored.json_records import from_json, to_json
@@ -20,7 +22,8 @@ from bq2hive.systems.state import State
 
 log = logging.getLogger(__name__)
 # Raise this when the probe asks new questions, so that every site is asked them.
-_PROBE_VERSION = 2
+_PROBE_VERSION = 3
+_OLDEST_HIVE = (2, 3)
 _QUESTIONS = {"ours": "reads hard values", "hives": "writes hard values", "jdbc": "takes hard values as text"}
 _READER_SETTINGS = (
     "hive.execution.engine",
@@ -56,9 +59,13 @@ class Profiles:
         hive = self._hive
         # One after the other, since opening a further session takes as many round trips as all of these.
         zone, *settings = map(hive.setting, ("system:user.timezone", *_READER_SETTINGS))
-        version = str(hive.query("SELECT version()")[0][0])
+        version = _supported_version(hive)
         zone = self._site.hive.timezone or zone
         return version.split()[0], _known_zone(zone), short_hash(repr((_PROBE_VERSION, version, zone, settings)), 16)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return _numbers_in(self.server[0])
 
     def known(self, kind: str = "ours") -> HiveProfile | None:
         if kind not in self._found:
@@ -98,6 +105,25 @@ class Profiles:
 
 def kind_of(route: str, by_hive: bool) -> str:
     return "jdbc" if route == "jdbc" else "hives" if by_hive else "ours"
+
+
+def _supported_version(hive: Hive) -> str:
+    try:
+        version = str(hive.query("SELECT version()")[0][0])
+    except Failed as error:
+        if "Invalid function" not in error.cause:
+            raise
+        version = "2.0 or older"
+    if _numbers_in(version) < _OLDEST_HIVE:
+        cause = (
+            f"This is Hive {version.partition(' r')[0]}, and bq2hive needs {'.'.join(map(str, _OLDEST_HIVE))} or later."
+        )
+        raise Failed(cause, "Name a newer HiveServer2 of the same metastore, or set `hive.executor: spark`.", "too_old")
+    return version
+
+
+def _numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def _known_zone(name: str | None) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.plan.operations import (
     CarryGrants,
+    CheckComments,
     CheckDigests,
     CheckHasRows,
     CheckPartitions,
@@ -18,17 +19,26 @@ from bq2hive.core.plan.operations import (
     UsersStatement,
 )
 from bq2hive.core.sql import hiveql
-from bq2hive.core.stored.ledger import without_ledger
+from bq2hive.core.stored.ledger import new_id, without_ledger
 from bq2hive.steps.check import check
+from bq2hive.steps.publish.grants import carry_grants
 from bq2hive.systems.hive import Hive
 
 _BLOCKED_BY_STATISTICS = r"Cannot read fields from a deleted object|PART_COL_STATS"
+_BLOCKED_BY_A_VIEW = r"(?i)materialized view|MV_TABLES_USED"
 RequireLease = Callable[[], None]
 """Raises if another run may have the table."""
 
 
-def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, executed: list[str] | None = None) -> None:
-    """The lease is asked before every statement. `executed` collects them, for people."""
+def apply(
+    operations: Iterable[Operation],
+    hive: Hive,
+    lease: RequireLease,
+    executed: list[str] | None = None,
+    notes: list[str] | None = None,
+) -> None:
+    """The lease is asked before every statement. `executed` collects them, and `notes` what people must know."""
+    notes = [] if notes is None else notes
 
     def execute(statement: Statement) -> None:
         hive.execute(statement.sql, statement.starts_a_job, just_before=lease)
@@ -43,13 +53,13 @@ def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, exec
                 except Failed as error:
                     raise _after_publish_failed(error) from error
             case DropOldTable():
-                _drop_old_table(operation, execute)
+                notes += _drop_old_table(operation, execute)
             case Statement():
                 execute(operation)
-            case CarryGrants(old, new):
-                grants = hive.grants(old)
-                for grant in sorted(grants and grants - hive.grants(new)):
-                    execute(Statement(hiveql.grant(new, *grant)))
+            case CarryGrants():
+                notes += carry_grants(operation, hive, execute)
+            case CheckComments(table, definition):
+                notes += check.lost_comments(hive, table, definition)
             case CheckPartitions(table, definition, wanted):
                 check.check_partitions(hive, table, definition, wanted)
             case CheckSamples(table, definition, samples):
@@ -62,12 +72,23 @@ def apply(operations: Iterable[Operation], hive: Hive, lease: RequireLease, exec
                     raise Refused("The previous load's files are gone.", remedy, "no_previous_load")
 
 
-def _drop_old_table(drop: DropOldTable, execute: Callable[[Statement], None]) -> None:
+def _drop_old_table(drop: DropOldTable, execute: Callable[[Statement], None]) -> list[str]:
     try:
-        return execute(drop)
+        execute(drop)
     except Failed as error:
-        if not re.search(_BLOCKED_BY_STATISTICS, error.cause):
+        if re.search(_BLOCKED_BY_STATISTICS, error.cause):
+            _drop_under_its_name(drop, execute)
+        elif re.search(_BLOCKED_BY_A_VIEW, error.cause):
+            kept = drop.target.working(f"kept_{new_id()[-8:]}")
+            execute(Statement(hiveql.rename_table(drop.target.working("old"), kept)))
+            remedy = f"Drop the view and create it again, then drop {kept}."
+            return [f"A materialised view is tied to the table as it was, which is kept as {kept}. {remedy}"]
+        else:
             raise
+    return []
+
+
+def _drop_under_its_name(drop: DropOldTable, execute: Callable[[Statement], None]) -> None:
     for rename in drop.take_its_name_back:
         execute(Statement(rename))
     try:
@@ -77,7 +98,7 @@ def _drop_old_table(drop: DropOldTable, execute: Callable[[Statement], None]) ->
             execute(Statement(drop.give_up))
             execute(Statement(drop.put_back))
         raise
-    return execute(Statement(drop.put_back))
+    execute(Statement(drop.put_back))
 
 
 def _after_publish_failed(error: Failed) -> Failed:

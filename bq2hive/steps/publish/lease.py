@@ -17,8 +17,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from bq2hive.core.errors import Failed, Refused, Transient
+from bq2hive.core.errors import Bq2HiveError, Failed, Refused, Transient
 from bq2hive.core.model.names import Target, short_hash
+from bq2hive.core.model.rights import Authoriser, Grant
 from bq2hive.core.sizes import time_text
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import in_chunks
@@ -41,8 +42,8 @@ class Lease:
         self._renewed = time.time()
         self._renewing, self._released = threading.Lock(), threading.Event()
 
-    def take(self, targets: Collection[Target]) -> dict[Target, Refused]:
-        """Returns the targets that are leased elsewhere."""
+    def take(self, targets: Collection[Target]) -> dict[Target, Bq2HiveError]:
+        """Returns the targets that are leased elsewhere, or in a database where this user may not take a lease."""
         by_database = defaultdict(set)
         for target in targets:
             by_database[target.database].add(target)
@@ -53,16 +54,21 @@ class Lease:
             "pid": str(os.getpid()),
         }
         holder |= {"since": time_text(now * 1000), "expires": str(now + self._seconds)}
-        yielded: dict[Target, Refused] = {}
+        yielded: dict[Target, Bq2HiveError] = {}
         for database, wanted in by_database.items():
-            marker, self._leased[database] = Target(database, self.name), wanted
-            self._write(hiveql.create_marker(marker, holder | _listing(wanted)))
-            if elsewhere := self._leased_elsewhere(database, now):
-                self._leased[database] = wanted - set(elsewhere)
-                self._write(hiveql.set_properties(marker, _listing(self._leased[database])))
-                yielded |= elsewhere
+            try:
+                yielded |= self._take_in(database, wanted, holder, now)
+            except Failed as error:
+                if error.reason != "permission_denied":
+                    raise
+                yielded |= dict.fromkeys(wanted, error)
+                del self._leased[database]
+                self._drop_marker(database)
         threading.Thread(target=self._keep_renewing, daemon=True).start()
         return yielded
+
+    def covers(self, target: Target) -> bool:
+        return target in self._leased.get(target.database, ())
 
     def require(self, target: Target | None = None) -> None:
         """Raises unless the table, or else every table, is still this run's."""
@@ -76,8 +82,22 @@ class Lease:
         self._released.set()
         with self._renewing:
             for database in self._leased:
-                with suppress(Failed):
-                    self._write(hiveql.drop_table(Target(database, self.name)))
+                self._drop_marker(database)
+
+    def _take_in(self, database: str, wanted: set[Target], holder: dict[str, str], now: int) -> dict[Target, Refused]:
+        marker, self._leased[database] = Target(database, self.name), wanted
+        self._write(hiveql.create_marker(marker, holder | _listing(wanted)))
+        if self._hive.authoriser is Authoriser.SQL_STANDARD:  # or no other user could read it
+            with suppress(Failed):
+                self._write(hiveql.grant(marker, Grant("SELECT", "", "ROLE", "public", False)))
+        if elsewhere := self._leased_elsewhere(database, now):
+            self._leased[database] = wanted - set(elsewhere)
+            self._write(hiveql.set_properties(marker, _listing(self._leased[database])))
+        return elsewhere
+
+    def _drop_marker(self, database: str) -> None:
+        with suppress(Failed):
+            self._write(hiveql.drop_table(Target(database, self.name)))
 
     def _is_late(self) -> bool:
         return bool(self._leased) and time.time() - self._renewed > self._seconds * 0.8
@@ -119,7 +139,14 @@ class Lease:
                 runs[f"bq2hive_run_{found[1]}"].append(name)
         elsewhere: dict[Target, Refused] = {}
         for marker, tables in runs.items():
-            other = self._properties(Target(database, marker)) if marker in tables else {}
+            try:
+                other = self._properties(Target(database, marker)) if marker in tables else {}
+            except Failed as error:
+                if error.reason != "permission_denied":
+                    raise
+                cause = f"Another run has or had tables in {database}, and this user may not read which."
+                remedy = f"Ask for SELECT on bq2hive_run_*. If that run has ended, have {database}.{marker} dropped."
+                return dict.fromkeys(self._leased[database], Refused(cause, remedy, "locked"))
             listed = "".join(other[f"tables.{number}"] for number in range(int(other.get("tables", 0))))
             codes = set(listed.split(","))
             contested = [target for target in self._leased[database] if _code(target) in codes]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import columns_from
-from bq2hive.core.plan import guard, switching
+from bq2hive.core.plan import explain, guard, switching
 from bq2hive.core.plan.changes import Change, DropPartitions, ReplacePartitions
 from bq2hive.core.plan.guard import Consent, HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
@@ -30,7 +31,7 @@ from bq2hive.systems.retries import retried
 
 @dataclass(frozen=True)
 class Publisher:
-    """`executed` collects the statements, for people."""
+    """`executed` collects the statements, and `notes` what people must know of them."""
 
     hive: Hive
     examiner: Examiner
@@ -38,10 +39,11 @@ class Publisher:
     lease: RequireLease
     consent: Consent
     executed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def apply(self, operations: Iterable[Operation]) -> None:
         try:
-            apply(operations, self.hive, self.lease, self.executed)
+            apply(operations, self.hive, self.lease, self.executed, self.notes)
         except Failed as error:
             if error.reason == "lease_lost" and self.executed and " SET LOCATION " in self.executed[-1]:
                 # It may have been on its way while a rival published. This empty table has the next run look.
@@ -62,7 +64,7 @@ class Publisher:
             nonlocal first, table
             if not first:
                 # After a lost connection a statement's fate is unknown, so this attempt looks at the table afresh.
-                table = self.finish_interrupted(self.hive.tables(self.target.database))
+                table = self.finish_interrupted()
                 if table.ledger and table.ledger.current.id == publication.ledger.current.id:
                     return
             first = False
@@ -94,7 +96,9 @@ class Publisher:
             if (needed := shadow_for(table, edits)) != built:
                 self.apply([*drop_working_tables(self.target, ["new"]), *needed])
         before_switch()
-        self.apply(publication.given(edits, self.consent.force).switch(table))
+        switch = publication.given(edits, self.consent.force).switch(table)
+        self.notes.extend(explain.about_the_swap(switch, edits))
+        self.apply(switch)
 
     def _as_found(self, planned_for: Load, rows_found: Mapping[Values, int]) -> HiveTable:
         """The table now. Rows that others wrote and that were combined with the new ones count as published."""
@@ -121,13 +125,20 @@ class Publisher:
     def tidy_up(self) -> None:
         """After a failure. If this fails too, the next run does the same."""
         with suppress(Failed, Refused):
-            self.finish_interrupted(self.hive.tables(self.target.database))
+            self.finish_interrupted()
 
-    def finish_interrupted(self, tables: Collection[str]) -> HiveTable:
-        """Finishes an interrupted swap or switch, drops working tables, and says what is published."""
-        target, prefix = self.target, self.target.working("").table
-        working = {name.removeprefix(prefix) for name in tables if name.startswith(prefix)} - {"before"}
-        exists = target.table in tables
+    def finish_interrupted(self, tables_in: Callable[[str], Collection[str]] | None = None) -> HiveTable:
+        """Finishes an interrupted swap or switch, drops working tables, and says what is published.
+
+        `tables_in` lists a database as it was a moment ago, which saves asking Hive again.
+        """
+        target, tables_in = self.target, tables_in or cache(self.hive.tables)
+        if target.work_database and target.working_purposes(tables_in(target.database)):
+            # Left by a run from before the site had Ranger, or by an earlier release.
+            replace(self, target=replace(target, work_database="")).finish_interrupted(tables_in)
+            tables_in = self.hive.tables
+        working = target.working_purposes(tables_in(target.working("").database))
+        exists = target.table in tables_in(target.database)
         if "aside" in working:
             self.apply(switching.put_back(target, old_has_its_name=exists))
             working, exists = working - {"aside"} | ({"old"} if exists else set()), True

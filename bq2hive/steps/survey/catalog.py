@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.names import Target
@@ -48,14 +49,15 @@ class Catalog:
 
     def look_up(self, target: Target) -> HiveTable:
         """Between the two renames of a swap, the checked shadow stands for the table."""
-        tables = self.tables(target.database)
-        if target.working("aside").table in tables:
-            return look_at(self._hive, target, target.working("aside"))
-        if target.table in tables:
-            return look_at(self._hive, target, target)
-        if {target.working("old").table, target.working("new").table} <= tables:
-            return look_at(self._hive, target, target.working("new"))
-        return HiveTable()
+        exists = target.table in self.tables(target.database)
+        for placed in (self.place(target), replace(target, work_database="")):
+            working = placed.working_purposes(self.tables(placed.working("").database))
+            if "aside" in working or (not exists and {"old", "new"} <= working):
+                return look_at(self._hive, target, placed.working("aside" if "aside" in working else "new"))
+        return look_at(self._hive, target, target) if exists else HiveTable()
+
+    def place(self, target: Target) -> Target:
+        return self._hive.authoriser.place(target)
 
 
 def look_at(hive: Hive, target: Target, under_name: Target) -> HiveTable:

@@ -14,7 +14,7 @@ from bq2hive.core.model.types import columns_from
 from bq2hive.core.plan import guard
 from bq2hive.core.plan.changes import Change, CombinePartitions, RebuildTable, Write, find
 from bq2hive.core.plan.folders import hidden
-from bq2hive.core.plan.hive_table import AddedPartition, HiveEdits, HiveTable
+from bq2hive.core.plan.hive_table import AddedPartition, HiveEdits, HiveTable, Tied
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import Load, Partition, files_signature
 from bq2hive.core.values.partitions import Values
@@ -43,7 +43,13 @@ class Examiner:
         if not (reaches_it or (changes and not load.definition.external)):
             return HiveEdits()
         described = self.hive.describe(target)
+        tied = {
+            Tied.CONSTRAINTS: described.has_constraints,
+            Tied.ATLAS_TAGS: self.hive.has_atlas,
+            Tied.UNSEEN_GRANTS: not self.hive.shows_every_grant,
+        }
         edits = _edits_to_the_definition(load, described, table.properties)
+        edits = replace(edits, tied_to_it=frozenset(filter(tied.get, tied)))
         if force:
             return edits
         listed = [partition for partition in load.partitions if partition.values in table.partitions]

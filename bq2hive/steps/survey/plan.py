@@ -76,12 +76,12 @@ class Planner:
     ) -> TableFacts:
         target, warehouse = request.target, self.site.warehouse
         if warehouse:
-            root = f"{warehouse}/{target.database}/{target.table}"
+            root = f"{warehouse}/{target.folder}"
         else:
             root = f"{self.catalog.location(target.database)}/{target.table}__bq2hive"
         profile = self.profile() if table.ledger else None
         return TableFacts(
-            request,
+            replace(request, target=self.catalog.place(target)),
             tables,
             units,
             table,

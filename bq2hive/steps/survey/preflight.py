@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -11,17 +11,20 @@ from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.long_types import SAFE_LENGTH, too_long, type_of_length
 from bq2hive.core.model.names import Target
-from bq2hive.core.model.schema import SourceTable
+from bq2hive.core.model.rights import Authoriser
+from bq2hive.core.model.schema import SHARD_DATE, SourceTable
 from bq2hive.core.plan.choice import Choice
+from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sql import googlesql, hiveql
 from bq2hive.core.values.hazards import CLOCK_GAP, TIME_SPANS, Findings
 from bq2hive.core.values.textforms import shown
 from bq2hive.systems.bigquery import BigQuery
-from bq2hive.systems.hive import Hive
+from bq2hive.systems.hive import Hive, QuerySettings
 
 log = logging.getLogger(__name__)
 _SHARDS_SEARCHED = 3
+_DYNAMIC = "hive.exec.dynamic.partition.mode"
 
 
 def require_true_rows(hive: Hive, plan: TablePlan) -> None:
@@ -30,6 +33,44 @@ def require_true_rows(hive: Hive, plan: TablePlan) -> None:
     if plan.builds_on and plan.mode.keeps_old_rows and hive.masks_or_filters(target):
         cause = f"Hive masks or filters {target} for this user, and its rows would be written back that way."
         raise Refused(cause, "Have the Hive user exempted from the table's masks and row filters.", "masked_in_hive")
+
+
+def require_settings(hive: Hive, bigquery: Callable[[], BigQuery], plan: TablePlan) -> None:
+    """Refuses a table that this Hive's settings would stop only after its rows were copied."""
+    table_type, keys = plan.layout.table_type, plan.layout.keys
+    if table_type == "managed" and hive.is_strict:
+        cause = "With hive.strict.managed.tables on, a managed table must be transactional."
+        raise Refused(cause, "Set `table_type: acid` or `external`.", "bad_option")
+    if table_type == "acid" and not (hive.setting("hive.txn.manager") or "DbTxnManager").endswith("DbTxnManager"):
+        raise Refused("This Hive's hive.txn.manager has no transactions.", "Set `table_type: external`.", "bad_option")
+    if not keys or hive.authoriser is Authoriser.NONE:
+        return
+    if plan.needs_hive_to_write and hive.forbids(_DYNAMIC, QuerySettings.ROW_BY_ROW):
+        raise _forbidden(_DYNAMIC, "Hive cannot write this table's partitions")
+    if table_type == "external" and any(key.type != "string" for key in keys):
+        for name in QuerySettings.NULL_PARTITION.value:
+            if hive.forbids(name, QuerySettings.NULL_PARTITION) and _has_a_null_key(bigquery, plan):
+                raise _forbidden(name, "The partition for the rows whose key is NULL cannot be added")
+
+
+def _has_a_null_key(bigquery: Callable[[], BigQuery], plan: TablePlan) -> bool:
+    """A query tells, where BigQuery's list of partitions does not."""
+    layout = plan.layout
+    sources = {column.name: column.source.name for column in (*layout.columns, *layout.inputs)}
+    settled = layout.aligned and googlesql.REST not in plan.changed
+    asked = (key for key in layout.keys[settled:] if key.type != "string" and sources[key.source] != SHARD_DATE)
+    nulls = [googlesql.key_is_null(key, sources[key.source]) for key in asked]
+    for table, condition in rows_to_search(plan) if nulls and not isinstance(plan.mode, AddFiles) else ():
+        sql = googlesql.count(table, googlesql.all_of(condition, " OR ".join(nulls)), None)
+        bigquery().require_affordable(sql, table, doing := f"Searching {table.name} for NULL keys")
+        if bigquery().query(sql, table, doing)[0][0]:
+            return True
+    return False
+
+
+def _forbidden(name: str, consequence: str) -> Refused:
+    remedy = "Have it added to hive.security.authorization.sqlstd.confwhitelist.append, or partition by another column."
+    return Refused(f"{consequence}, because Hive does not let this user set {name}.", remedy, "permission_denied")
 
 
 def require_types_fit(hive: Hive, plan: TablePlan) -> None:

@@ -189,7 +189,7 @@ def _named_apart(requests: Sequence[TableRequest]) -> list[TableRequest]:
         if datasets[request.target].count(request.source[:2]) > 1:
             table = distinct(table, request.source.table, MAX_TABLE)
         notes = request.notes if request.sharded else (*request.notes, f"The table is named {table} in Hive.")
-        return replace(request, target=request.target._replace(table=table), notes=notes)
+        return replace(request, target=replace(request.target, table=table), notes=notes)
 
     return [apart(request) for request in requests]
 

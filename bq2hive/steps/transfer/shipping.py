@@ -28,12 +28,14 @@ class Shipper:
         self._site, self._cluster, self._store = site, cluster, store
         self._offers_checksums = not str(site.warehouse).startswith("file:")
 
-    def ship(self, wave: str, files: Sequence[StagedFile], copied: Collection[str], remove: Remove) -> set[str]:
+    def ship(
+        self, wave: str, files: Sequence[StagedFile], copied: Collection[str], remove: Remove, without_a_job: bool
+    ) -> set[str]:
         """Checks every file, also those already `copied`. Returns the paths that would not arrive whole."""
         wanted = files
         for _ in range(_COPIES):
             if unsent := [file for file in wanted if file.path not in copied]:
-                self.copy(wave, unsent)
+                self.copy(wave, unsent, without_a_job)
             damaged, strays = retried(self._site.tuning, lambda: self._check(files, wanted))  # noqa: B023
             if unwanted := [*strays, *(self._uri(file.path) for file in damaged)]:
                 retried(self._site.tuning, lambda: remove(unwanted))
@@ -42,9 +44,12 @@ class Shipper:
             wanted, copied = damaged, ()
         return {file.path for file in damaged}
 
-    def copy(self, wave: str, files: Sequence[StagedFile]) -> None:
+    def copy(self, wave: str, files: Sequence[StagedFile], without_a_job: bool = False) -> None:
         cluster, store, tuning = self._cluster, self._store, self._site.tuning
         log.info("Copying %s, %s", counted(len(files), "file"), size_text(sum(file.bytes for file in files)))
+        if self._site.transfer == "distcp" and without_a_job:
+            retried(tuning, lambda: cluster.copy_without_a_job(wave, f"{store.uri}/{wave}"))
+            return
         if self._site.transfer == "distcp":
             retried(
                 tuning, lambda: cluster.distcp(wave, f"{store.uri}/{wave}", len(files), sum(f.bytes for f in files))

@@ -29,6 +29,7 @@ _QUIET_SECONDS = 0.05
 class _Wave:
     id: str
     lease: Callable[[], None]
+    without_a_job: bool = False
     writing: int = 0
     last_change: float = 0
     files: list[StagedFile] = field(default_factory=list)
@@ -89,16 +90,23 @@ class Waves:
     def require_cluster(self) -> None:
         self._prepared.get(lambda: retried(self._site.tuning, self._cluster.prepare))
 
+    def require_supported_hadoop(self) -> None:
+        self.require_cluster()
+        self._cluster.require_supported_hadoop()
+
     @contextmanager
-    def join(self, own_wave: str | None = None, lease: Callable[[], None] = _needs_no_lease) -> Iterator[WaveMember]:
+    def join(
+        self, own_wave: str | None = None, lease: Callable[[], None] = _needs_no_lease, without_a_job: bool = False
+    ) -> Iterator[WaveMember]:
         """A large table names a wave of its own, so that it holds up no other and can resume.
 
         Another run may resume such a wave, so it is copied and tidied only under the table's `lease`.
+        A wave of a few tiny files may go `without_a_job`, which on YARN takes far longer than they do.
         """
         with self._changed:
             if own_wave is None:
                 self._open = self._open or _Wave(new_id(), _needs_no_lease)
-            wave = _Wave(own_wave, lease) if own_wave else self._open
+            wave = _Wave(own_wave, lease, without_a_job) if own_wave else self._open
             assert wave
             wave.writing += 1
         member = WaveMember(self, wave)
@@ -123,7 +131,11 @@ class Waves:
                 with self._copying:
                     wave.lease()
                     damaged = self._shipper.ship(
-                        wave.id, wave.files, wave.sent_ahead, lambda uris: self._delete(uris, wave.lease)
+                        wave.id,
+                        wave.files,
+                        wave.sent_ahead,
+                        lambda uris: self._delete(uris, wave.lease),
+                        wave.without_a_job,
                     )
                 wave.damaged.set_result(damaged)
             except BaseException as error:
