@@ -81,7 +81,7 @@ def kerberos_settings(root):
     return settings
 
 
-def start_openssh(root, name):
+def start_openssh(root, name, more=""):
     """Returns its port. Its keys are in root/name."""
     folder, port = root / name, free_port()
     sshd.write_keys(folder, port)
@@ -91,6 +91,7 @@ def start_openssh(root, name):
         f"ListenAddress {LOOPBACK}:{port}\nHostKey {folder}/host_key\n"
         f"AuthorizedKeysFile {folder}/user_key.pub\nPidFile none\n"
         f"StrictModes no\nUsePAM no\nPasswordAuthentication no\nAllowUsers {getpass.getuser()}\nLogLevel DEBUG1\n"
+        f"{more}\n"
     )
     start(root, name, port, [program("sshd"), "-D", "-e", "-f", folder / "config"]).wait_until_listening()
     return port

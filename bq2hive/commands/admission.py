@@ -106,13 +106,13 @@ class Admission:
 
 def add_preview(resources: CommandResources, outcome: Outcome, admitted: Admitted) -> None:
     plan, profiles = admitted.plan, resources.profiles
-    profile_of = profiles.known_or_assumed(plan.route)
+    profile_of = profiles.known_or_assumed(plan.route, plan.layout.flat)
     choice = choose(plan, profile_of, {})
     operations = preview.operations(plan, choice, admitted.edits)
     outcome.encoding, outcome.ddl = choice.final.name, shown(operations)
     outcome.notes += explain.about_the_swap(operations, admitted.edits)
     outcome.cost = costs.estimate(outcome, resources.site, plan.route)
-    outcome.provisional = profiles.known(kind_of(plan.route, choice.final.by_hive)) is None
+    outcome.provisional = profiles.known(kind_of(plan.route, choice.final.by_hive), plan.layout.flat) is None
     encodings = dict.fromkeys(other.final.name for other in choices(plan, profile_of))
     outcome.fallbacks = [name for name in encodings if name != outcome.encoding]
 

@@ -10,8 +10,8 @@ from bq2hive.commands.admission import Admitted
 from bq2hive.commands.outcomes import add_load
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.staging import ReadRows, Staging
-from bq2hive.core.errors import Failed
-from bq2hive.core.plan import explain, guard, loads, publishing, switching
+from bq2hive.core.errors import Failed, NeedsNewPlan
+from bq2hive.core.plan import explain, guard, loads, publishing, resync, switching
 from bq2hive.core.plan.changes import RunAfterPublish, UpdateLedger, find
 from bq2hive.core.plan.choice import Choice, NeedsReload, choose
 from bq2hive.core.plan.modes import Merge
@@ -72,7 +72,12 @@ class Migration:
             preflight.require_true_rows(systems.hive, plan)
         if isinstance(plan.mode, Merge):
             preflight.require_unique_keys(systems.bigquery, plan)
-        choice = choose(plan, profile_of, {})
+        choice, old = choose(plan, profile_of, {}), plan.builds_on
+        # The plan may have been made before this Hive was probed.
+        if old and choice.staged and resync.misreads_additions(plan, old, profile_of(False)):
+            raise NeedsNewPlan(
+                "This Hive would misread the added columns in the older files.", "Run again.", "schema_mismatch"
+            )
         if self._staging.large and plan.facts.snapshot_ms:
             found = preflight.search_hazards(systems.bigquery, plan, choice, self._resources.profiles.server[1])
             choice = choose(plan, profile_of, found)

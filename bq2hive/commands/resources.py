@@ -60,6 +60,7 @@ class CommandResources:
         listing = SharedListing(lambda: systems.cluster)
         self.examiner = Examiner(systems.hive, listing if site.reaches_the_master else lambda folders: None)
         self.writes, self._interrupted = writes, threading.Event()
+        self.all_flat = True  # otherwise the whole probe is needed anyway
         self._notes: dict[str, list[str]] = {}
 
     def __enter__(self) -> Self:
@@ -188,14 +189,16 @@ class CommandResources:
         """For `leased` tables, whatever an earlier run left half done is finished first."""
         catalog = Catalog(self.systems.hive)
         look_up = partial(self.finish_interrupted, catalog=catalog, force=force) if leased else catalog.look_up
-        return Planner(
-            self.site, lambda: self.systems.bigquery, catalog, look_up, self.profiles.known, snapshot_ms, force
-        )
+        # What is not known yet of nested values is found out before such a table is read.
+        known = partial(self.profiles.known, flat=True)
+        return Planner(self.site, lambda: self.systems.bigquery, catalog, look_up, known, snapshot_ms, force)
 
     def profile_of(self, plan: TablePlan) -> ProfileOf:
         if not self.writes:
-            return self.profiles.known_or_assumed(plan.route)
-        return self.profiles.probing(plan.route, self.scratch(plan.request.target), lambda: self.waves)
+            return self.profiles.known_or_assumed(plan.route, plan.layout.flat)
+        return self.profiles.probing(
+            plan.route, self.scratch(plan.request.target), lambda: self.waves, plan.layout.flat and self.all_flat
+        )
 
     @contextmanager
     def stage(self, outcome: Outcome, name: str) -> Iterator[None]:

@@ -63,6 +63,7 @@ def run_tables(resources: CommandResources, manifest: Manifest, options: RunOpti
             add_last_trouble(outcome, unchanged[outcome.target].published, resources.state.history(outcome.target))
     resources.progress.planned([outcome for outcome, _ in work])
     resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
+    resources.all_flat = all(admitted.plan.layout.flat for _, admitted in work)
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)
     resources.for_each(work, lambda *pair: _migrate(resources, admission, options, *pair), "run")

@@ -31,6 +31,8 @@ _ALWAYS = {
     "hive.fetch.task.conversion": "more",
     "hive.fetch.task.conversion.threshold": "-1",
     "hive.mapred.mode": "nonstrict",
+    # Or a closed session's master would keep its place in the queue for five seconds more.
+    "tez.am.sleep.time.before.exit.millis": "0",
 }
 _MOST_NAMED_IN_A_FILTER = 200
 _PASSING = re.compile(
@@ -50,6 +52,8 @@ class QuerySettings(Enum):
 
     ORDINARY = dict[str, str]()
     NULL_PARTITION = {"hive.exec.default.partition.name": "bq2hive_none", "hive.typecheck.on.insert": "false"}
+    # A job that may well fail, and would then be tried four times, each in a new container.
+    TRIAL = {"tez.am.task.max.failed.attempts": "1", "mapreduce.map.maxattempts": "1"}
     # The vectorised readers and casts are where most misreadings are.
     ROW_BY_ROW = {
         "hive.vectorized.execution.enabled": "false",
@@ -239,9 +243,10 @@ class Hive:
         if _MANAGED_SCRATCH_TABLE.match(sql) and self.is_strict:
             sql = hiveql.as_purged_external(sql)
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
-        # One session serves every kind of job, since each would hold a master of its own.
-        pool, kind = (self._jobs, self._connect) if job else (self._sessions, mode)
-        settings = _ALWAYS | (self._usual_job_settings if job and not mode.value else mode.value)
+        # Each session that runs jobs holds a master, so the settings that replace each other share one.
+        shared = mode in (QuerySettings.ROW_BY_ROW, QuerySettings.MERGE)
+        pool, kind = (self._jobs, (self._connect, shared or mode)) if job else (self._sessions, mode)
+        settings = _ALWAYS | mode.value
         with pool.lend(kind) as loan:
             session = loan.session = loan.session or self._open()
             try:
@@ -264,11 +269,6 @@ class Hive:
                 raise
             loan.reusable = True
             return rows
-
-    @cached_property
-    def _usual_job_settings(self) -> dict[str, str]:
-        """The server's own values of those that other jobs change."""
-        return {name: value for name in QuerySettings.ROW_BY_ROW.value if (value := self.setting(name))}
 
     def _open(self) -> Session:
         session = self._connect()

@@ -22,6 +22,11 @@ from bq2hive.sandbox.hiveserver import WITHOUT_ACID
 from bq2hive.systems.connections import Connections
 
 CONTESTS = ("many", "large", "nested", "partitioned")
+# So that a contender which leaves its sessions open is not timed on waiting for them.
+ROOMY_QUEUE = {
+    "yarn.scheduler.capacity.maximum-am-resource-percent": "1",
+    "yarn.nodemanager.resource.memory-mb": "16384",
+}
 
 
 def measure(root: Path, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -51,7 +56,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, default=1, help="multiplies a contest's rows, or for `many` its tables")
     add("--latency", type=int, metavar="MS", help="adds this to each round trip to Google, SSH and Hive")
     add("--bandwidth", type=int, metavar="MB", help="caps the link from the bucket to the cluster, in MB a second")
-    add("--hive", choices=["2.3", "3.1", "4.0"], default="3.1")
+    add("--site", choices=["local", "production"], default="local", help="production has YARN and Tez, outside UTC")
+    add("--hive", choices=["2.3", "3.1", "4.0"], help="default: 3.1, or on the production site 4.0")
     add("--acid", action="store_true", help="leaves Hive 3.1's transaction manager on")
     add("--json", action="store_true", help="prints every figure of the medians, not just the seconds")
     arguments = parser.parse_args()
@@ -67,9 +73,14 @@ def main() -> None:
     arguments, rounds = parse_arguments(), defaultdict(list)
     print("Starting the servers. Each result follows as JSON, and the medians at the end.", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="bq2hive-bench-") as name:
-        lifecycle.up(Path(name), arguments.hive, settings={} if arguments.acid else WITHOUT_ACID)
+        settings = {} if arguments.acid else WITHOUT_ACID
+        if arguments.site == "production":
+            lifecycle.up(Path(name), arguments.hive or "4.0", "Europe/Berlin", settings | ROOMY_QUEUE, True)
+        else:
+            lifecycle.up(Path(name), arguments.hive or "3.1", settings=settings)
         try:
             for result in measure(Path(name), arguments):
+                result["site"] = arguments.site
                 print(json.dumps(result), file=sys.stderr, flush=True)
                 rounds[result["workload"], result["stage"], result["contender"]].append(result)
         finally:

@@ -20,6 +20,7 @@ from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import analyst
 from bq2hive.sandbox.loading import load_table, parse_fields
 from bq2hive.sandbox.made_up import FIRST_DAY
+from bq2hive.sandbox.production import ADMINISTRATOR
 from bq2hive.systems.connections import Connections
 
 Results = Iterator[dict[str, Any]]
@@ -154,12 +155,32 @@ def exports(root: Path, systems: Connections) -> Results:
         yield _result(f"2M rows from {file_format}", done)
 
 
-def release(root: Path, systems: Connections) -> Results:
-    """This code beside the last release's, taking turns. It needs a clone that has that commit."""
-    (released := root / "released").mkdir()
+def _released_code(root: Path) -> Path:
+    """It needs a clone that has that commit."""
+    (released := root / "released").mkdir(exist_ok=True)
     archive = subprocess.run(["git", "archive", _RELEASE, "bq2hive"], capture_output=True, check=True)
     subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
     compileall.compile_dir(released, quiet=2)
+    return released
+
+
+def first_run(root: Path, systems: Connections) -> Results:
+    """Two small tables on a site that has not been probed, by this code and by the last release's."""
+    for dataset, columns in (("flat", workloads.FLAT), ("arrays", f"{workloads.FLAT}, tags ARRAY<STRING>")):
+        for name in ("a", "b"):
+            workloads.table(root, f"{dataset}.{name}", columns, 1000)
+        for name, source in (("bq2hive", None), ("release", _released_code(root))):
+            entry, site = {"source": f"{dataset}.*", "database": fresh_database()}, systems.site
+            # Under an authoriser the last release needs more than the documented rights.
+            hive = {"host": site.hive.host, "port": site.hive.port, "user": ADMINISTRATOR if source else site.hive.user}
+            done, tables = bq2hive(root, "run", entry, source=source, state_dir=entry["database"], hive=hive)
+            assert [table["rows"] for table in tables] == [1000, 1000]
+            yield _result(f"two tables, {dataset}", done, name)
+
+
+def release(root: Path, systems: Connections) -> Results:
+    """This code beside the last release's, taking turns."""
+    released = _released_code(root)
     contest.prepare_bytes(systems, "many", workloads.load(root, "many", 1))
     contenders = [("release", released), ("bq2hive", None)]
     for round_number in range(6):
@@ -173,5 +194,5 @@ def release(root: Path, systems: Connections) -> Results:
 
 
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, release)
+    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, release, first_run)
 }

@@ -26,7 +26,7 @@ def google_links(rig, with_manifest=True):
 
 
 def test_the_sandboxs_login_has_the_documented_roles_and_no_other():
-    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text().partition("## The cluster")[0]
     documented = set(re.findall(r"(?m)^\| `([\w./]+)`", page))
     of_other_logins = {"roles/storage.objectViewer", "roles/iam.serviceAccountTokenCreator"}
     assert documented - of_other_logins == set(ROLES)

@@ -24,7 +24,8 @@ from rig import by_day, ids
 CASES = {}
 # These need another server or process, so the named test follows the remedy.
 ELSEWHERE = {
-    "masked_in_hive": "test_masked_or_filtered_rows_are_never_written_back",
+    "masked_in_hive": "test_a_mask_or_filter_on_our_user_stops_an_append_and_a_merge",
+    "permission_denied": "test_a_null_partition_needs_a_setting",
     "unsupported_value": "test_a_value_that_this_hive_would_misread",
     "type_too_long": "test_a_narrow_postgresql_metastore_and_both_remedies",
     "locked": "test_a_second_run_says_who_holds_the_table_and_ctrl_c_lets_go",

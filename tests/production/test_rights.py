@@ -51,7 +51,7 @@ def grant_only_the_documented(rig, without=None, folder=True):
 
 def hive_links(rig, site, **defaults):
     """What `doctor` says of Hive and of the rights, without the links that start jobs."""
-    manifest, settings = api.load(rig.manifest("t", **defaults), rig.site(**site))
+    manifest, settings = api.load(rig.manifest("t", **defaults), rig.site(**site or {}))
     told = []
     with CommandResources(settings, writes=True) as resources:
         links = HiveLinks(resources, None, manifest)
@@ -63,7 +63,7 @@ def hive_links(rig, site, **defaults):
     return "\n".join(told)
 
 
-def assert_stopped_before_reading(rig, words, site={}, force=False, **defaults):
+def assert_stopped_before_reading(rig, words, site=None, force=False, **defaults):
     told = hive_links(rig, site, **defaults)
     assert re.search(words, told), (words, told)
     sessions, outcome = rig.calls("create_read_session"), rig.run("t", site=site, force=force, **defaults)["t"]
@@ -145,6 +145,9 @@ def test_a_mask_or_filter_on_our_user_stops_an_append_and_a_merge(rig):
         rig.policies(*POLICIES, {"users": [HIVE_LOGIN], "on": f"{rig.db}.*", **guard})
         assert {outcome.reason for outcome in rig.run(*entries).values()} == {"masked_in_hive"}
     assert rig.rows("appended") == rig.rows("merged") == [(1, "a@b")]
+    rig.policies(*POLICIES)
+    rig.publish(*entries)
+    assert rig.rows("appended") == rig.rows("merged") == [(1, "a@b"), (2, "a@b")]
 
 
 @pytest.mark.parametrize(

@@ -197,19 +197,36 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
 
 
 @pytest.mark.hives("3.1")
-def test_an_old_distcp_without_the_fast_options(published):
-    """Hadoop 3.1's own distcp answers the command that has them."""
-    distcp = toolchain.jars("old-distcp", toolchain.JarSet(("org.apache.hadoop:hadoop-distcp:3.1.0",)))
-    hadoop = toolchain.jars("hive-3.1", toolchain.HIVE_JARS["3.1"])
-    shutil.copy(published.root / "hadoop/log4j.properties", published.folder)  # it logs what is wrong
-    path = f"{published.folder}:{distcp}/*:{hadoop}/log4j-1.2.17.jar:{hadoop}/*"
-    old = f"{toolchain.jdk(8)}/java -cp '{path}' org.apache.hadoop.tools.DistCp"
-    local = f"-direct -numListstatusThreads 40 {published.folder} {published.folder}/copy"
-    script = f'case "$*" in *-direct*) exec {old} -update -skipcrccheck {local};; esac; exec $REAL "$@"'
-    published.publish(
-        site=published.replace_program("hadoop", script)
-        | {"transfer": "distcp", "distcp": {"queue": "etl"}, "bandwidth": "5MB"}
+@pytest.mark.parametrize(("version", "hive"), [("2.10.2", "2.3"), ("3.1.0", "3.1")])
+def test_an_old_distcp_without_the_fast_options(published, version, hive):
+    """It gets our options and does the copy. Only the source is a local folder, since the connector needs Java 11."""
+    distcp = toolchain.jars("old-distcp", toolchain.JarSet((f"org.apache.hadoop:hadoop-distcp:{version}",)))
+    hadoop, folder = toolchain.jars(f"hive-{hive}", toolchain.HIVE_JARS[hive]), published.folder
+    shutil.copy(published.root / "hadoop/log4j.properties", folder)  # it logs what is wrong
+    path = f"{folder}:{distcp}/*:{hadoop}/log4j-1.2.17.jar:{hadoop}/*"
+    script = f"""[ "$1" = distcp ] || exec $REAL "$@"
+shift; echo "$*" >>{folder}/calls
+for word; do
+  shift
+  case $word in gs://*) rm -rf {folder}/wave; $REAL fs -get "$word" {folder}/wave; word=file://{folder}/wave;; esac
+  set -- "$@" "$word"
+done
+exec {toolchain.jdk(8)}/java -cp '{path}' org.apache.hadoop.tools.DistCp "$@"
+"""
+    site = {"transfer": "distcp", "distcp": {"queue": "etl"}, "bandwidth": "5MB"}
+    published.publish(site=published.replace_program("hadoop", script) | site)
+    assert ["-direct" in call for call in (folder / "calls").read_text().splitlines()] == [True, False]
+    assert published.rows("t") == [(2,)]
+
+
+def test_a_hadoop_older_than_2_7_is_refused_before_reading(rig):
+    rig.load("t", "id INT64", ids(1))
+    site = rig.replace_program("hadoop", '[ "$1" = version ] || exec $REAL "$@"; echo Hadoop 2.6.5')
+    sessions, outcome = (
+        rig.calls("create_read_session"),
+        rig.run(site=site | {"state_dir": str(rig.folder / "new")})["t"],
     )
+    assert (outcome.reason, rig.calls("create_read_session")) == ("too_old", sessions)
 
 
 def test_each_broken_link_gets_one_message_and_no_traceback(published):

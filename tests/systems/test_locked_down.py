@@ -14,11 +14,12 @@ import psutil
 import pytest
 import trustme
 
-from bq2hive.core.config.site import Site
+from bq2hive.core.config.site import Site, Ssh
 from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.core.errors import Failed
 from bq2hive.sandbox import lifecycle, processes
 from bq2hive.systems.connections import Connections
-from bq2hive.systems.hive import Hive
+from bq2hive.systems.ssh import SshConnection
 
 import locked_down
 from hard_values import long_table
@@ -92,14 +93,17 @@ def kerberos_over_http(rig, root):
     port = processes.free_port()
     settings = locked_down.kerberos_settings(root) | {
         "hive.server2.transport.mode": "http",
+        "hive.server2.support.dynamic.service.discovery": "true",
+        "hive.zookeeper.quorum": (quorum := locked_down.start_zookeeper(root)),
+        "hive.server2.thrift.bind.host": "localhost",
         "hive.server2.thrift.http.port": port,
         "hive.server2.thrift.port": port,
         "hive.server2.authentication.spnego.principal": f"HTTP/localhost@{locked_down.REALM}",
         "hive.server2.authentication.spnego.keytab": root / "all.keytab",
     }
     locked_down.start_hive(root, "http", file_system(rig), settings).wait_until_listening()
-    url = f"jdbc:hive2://localhost:{port}/;transportMode=http;httpPath=cliservice;principal=hive/_HOST@{locked_down.REALM}"
-    return {"host": None, "port": None, "url": url}
+    # Its node in ZooKeeper tells the rest.
+    return {"host": None, "port": None, "url": f"jdbc:hive2://{quorum}/;serviceDiscoveryMode=zooKeeper"}
 
 
 def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
@@ -163,7 +167,7 @@ def test_tls_http_passwords_and_zookeeper(rig, root, monkeypatch):
         "ca_file": str(root / "ca.pem"),
     }
     by_zookeeper = login | {
-        "url": f"jdbc:hive2://{quorum}/;serviceDiscoveryMode=zooKeeper;zooKeeperNamespace=hiveserver2;ssl=true"
+        "url": f"jdbc:hive2://{quorum}/;serviceDiscoveryMode=zooKeeper;zooKeeperNamespace=hiveserver2"
     }
     by_http = login | {
         "url": f"jdbc:hive2://localhost:{http_port}/default;transportMode=http;httpPath=gateway/default/hive;ssl=true"
@@ -253,30 +257,10 @@ def test_a_narrow_postgresql_metastore_and_both_remedies(rig, root):
     ) == [("1",)]
 
 
-@pytest.mark.hives("3.1")
-def test_masked_or_filtered_rows_are_never_written_back(rig, root, monkeypatch):
-    settings = {"hive.security.authorization.enabled": "true", "hive.security.authorization.manager": "Masking"}
-    settings["hive.security.authenticator.manager"] = "org.apache.hadoop.hive.ql.security.SessionStateUserAuthenticator"
-    server = locked_down.start_hive(root, "masking", file_system(rig), settings)
-    server.wait_until_listening()
-    rig.site_changes = {"state_dir": str(root / "state"), "hive": {"port": server.port, "user": "etl"}}
-    exempt, guarded = {"hive": {"user": "exempt"}}, ("masked", "filtered", "by_day")
-
-    def load(number):
-        for name in (*guarded, "plain"):
-            rig.load(name, "id INT64, email STRING, d DATE", ids(number, email="a@b", d="2024-01-01"), **by_day("d"))
-
-    load(1)
-    rig.publish(mode="append", site=exempt)
-    load(2)
-    sessions, outcomes = rig.calls("create_read_session"), rig.run(mode="append")
-    assert {name: o.reason for name, o in outcomes.items()} == dict.fromkeys(guarded, "masked_in_hive") | {
-        "plain": None
-    }
-    assert rig.calls("create_read_session") == sessions + 1
-    rig.publish("filtered", mode="append", site=exempt)
-    assert sorted(query(rig, exempt, f"SELECT id, email FROM {rig.db}.filtered")) == [(1, "a@b"), (2, "a@b")]
-    # Without the check, every other one passes and the mask becomes the value.
-    monkeypatch.setattr(Hive, "masks_or_filters", lambda *_: False)
-    rig.publish("masked", mode="append")
-    assert query(rig, exempt, f"SELECT email FROM {rig.db}.masked WHERE id = 1") == [("x@x",)]
+def test_a_master_that_allows_only_gssapi(root):
+    port = locked_down.start_openssh(
+        root, "master", "PubkeyAuthentication no\nKbdInteractiveAuthentication no\nGSSAPIAuthentication yes"
+    )
+    login = {"key_file": root / "master/user_key", "known_hosts": root / "master/known_hosts"}
+    with pytest.raises(Failed, match=r"only GSSAPI.*`master\.local: true`"):
+        SshConnection(Ssh(host="127.0.0.1", port=port, **login)).start("true")

@@ -36,6 +36,10 @@ class Layout:
     bucket_count: int = 0
     table_type: str = "external"
 
+    @property
+    def flat(self) -> bool:
+        return not any(column.repeated or column.fields for column in self.columns)
+
     def key_columns(self, with_column: Collection[str] = ()) -> set[str]:
         """The columns that exist in Hive only as partition keys."""
         return {key.name for key in self.keys if key.rule == "column" and key.name not in with_column}

@@ -25,6 +25,7 @@ from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.plan.units import WHOLE, foreseen_partitions
 from bq2hive.core.sql.googlesql import REST
 from bq2hive.core.stored.ledger import Load
+from bq2hive.core.values.encodings import HiveProfile
 from bq2hive.core.values.hazards import added_hazards
 from bq2hive.core.values.partitions import Values
 
@@ -201,18 +202,28 @@ def changed_settings(plan: TablePlan, old: Load) -> Iterator[Reason]:
             yield Reason(Why.NOW_MISREAD, (str(misread[0]),))
 
 
+def added_paths(plan: TablePlan, old: Load) -> list[str]:
+    in_hive = hive_columns_of(plan.layout.columns)
+    return [path for path, (name, _) in in_hive.items() if name and path not in old.hive_columns]
+
+
+def misreads_additions(plan: TablePlan, old: Load, profile: HiveProfile) -> bool:
+    """Whether Hive would show something other than NULL for them in the old files."""
+    support, hazards = profile.reading(old.encoding), added_hazards(plan.layout.columns, added_paths(plan, old))
+    return bool(support and support.misread & hazards)
+
+
 def _drift_that_reaches_old_files(plan: TablePlan, old: Load) -> Iterator[Reason]:
     columns, profile = plan.layout.columns, plan.facts.profile
     in_hive = hive_columns_of(columns)
     if widened := tuple(p for p, (_, kind) in in_hive.items() if old.hive_columns.get(p, ("", kind))[1] != kind):
         yield Reason(Why.WIDENED, widened)
-    added = [path for path, (name, _) in in_hive.items() if name and path not in old.hive_columns]
-    support = profile.reading(old.encoding) if profile else None
+    added = added_paths(plan, old)
     # A table whose files Hive owns can only gain whole columns, at its end.
     in_place = plan.layout.table_type == "external" or not (old.keys_with_column or any("." in p for p in added))
     # Hive 4 matches ORC columns by position, and would take a new one for the string key at the end of the old files.
     in_place &= old.definition.format != "orc" or all(key.rule != "column" or key.type != "string" for key in old.keys)
-    if added and not (in_place and (support is None or support.misread.isdisjoint(added_hazards(columns, added)))):
+    if added and (not in_place or (profile and misreads_additions(plan, old, profile))):
         yield Reason(Why.ADDITION_MISREAD, tuple(added))
     if old.partitioning != plan.table.partitioning and not plan.mode.keeps_old_rows:
         yield Reason(Why.REPARTITIONED)

@@ -21,17 +21,20 @@ from bq2hive.core.sql.readback import canonical, leaves
 from bq2hive.core.stored.ledger import new_id
 from bq2hive.core.values import probe_rows
 from bq2hive.core.values.encodings import CODECS, ENCODINGS, Encoding, EncodingSupport, HiveProfile
-from bq2hive.core.values.hazards import ADDED_FIELD, PLACES, Hazard
+from bq2hive.core.values.hazards import ADDED_FIELD, MAP_KINDS, Hazard
 from bq2hive.core.values.probe_rows import ID, ROWS, Trial
 from bq2hive.steps.extract.datafiles import DataFile
 from bq2hive.steps.extract.textsink import TextSink, TextSpec
 from bq2hive.steps.transfer.transfer import Waves
 from bq2hive.systems.hive import Hive, QuerySettings
+from bq2hive.systems.hive_sessions import Rows
 
 log = logging.getLogger(__name__)
 FOLDER = "bq2hive-probe"
 _FORMATS = ("parquet", "orc")
 _DIRECT = [encoding for encoding in ENCODINGS.values() if not encoding.by_hive]
+# The kinds on which some Hive's vectorised reader is known to fail. After a failure each is tried alone.
+_SUSPECTS = (ADDED_FIELD, "timestamp", MAP_KINDS["timestamp"], MAP_KINDS["decimal"])
 _table_numbers = count()
 
 Trials = Mapping[str, Sequence[Trial]]
@@ -39,19 +42,20 @@ Trials = Mapping[str, Sequence[Trial]]
 
 @dataclass(frozen=True)
 class Probe:
-    """`scratch` is the start of the names of its tables."""
+    """`scratch` is the start of the names of its tables. `places` are those in which it tries each value."""
 
     site: Site
     hive: Hive
     hive_for_rows: Hive
     scratch: Target
     zone: str | None
+    places: Sequence[str]
 
     def of_our_files(self, waves: Waves) -> HiveProfile:
         waves.require_supported_hadoop()
         trials = probe_rows.trials(self.zone)
-        rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in PLACES}, trials["column"][:1]
-        files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in PLACES}
+        rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in self.places}, trials["column"][:1]
+        files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in self.places}
         for codec in CODECS:
             files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
         readings: list[EncodingSupport] = []
@@ -59,7 +63,9 @@ class Probe:
             # Spark reads INT64 timestamps, which says nothing of the Hive that will read its tables.
             for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
                 if _worth_trying(encoding, readings):
-                    readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in PLACES}, encoding, trials)
+                    readings += self._examine(
+                        {p: f"{folder}/{encoding.name}-{p}" for p in self.places}, encoding, trials
+                    )
             codecs = {
                 f: tuple(c for c in CODECS if self._unpacks(f"{folder}/{f}-{c}", f, c, simplest)) for f in _FORMATS
             }
@@ -71,8 +77,8 @@ class Probe:
         if staged is None:
             return HiveProfile((), {}, self.zone)
         lost, everything = staged.misread_by_rows, probe_rows.trials(self.zone)
-        trials = {place: [trial for trial in everything[place] if trial.hazard not in lost] for place in PLACES}
-        flat = [trial for place in PLACES for trial in trials[place]]
+        trials = {place: [trial for trial in everything[place] if trial.hazard not in lost] for place in self.places}
+        flat = [trial for place in self.places for trial in trials[place]]
         with (
             self._delivered(waves, {"rows": (probe_rows.stored_rows(flat), staged.encoding, "none")}) as folder,
             self._table(_definition(_stored(flat), "parquet"), f"{folder}/rows") as source,
@@ -81,7 +87,7 @@ class Probe:
 
     def of_the_jdbc_route(self) -> HiveProfile:
         hive, trials = self.hive, probe_rows.trials(self.zone, only_bigquerys=True)
-        flat = [trial for place in PLACES for trial in trials[place]]
+        flat = [trial for place in self.places for trial in trials[place]]
         spec, columns = TextSpec(self._new_name(), 1 << 20), _stored(flat)
         hive.scratch(textrows.create_lines_table(spec.table))
         try:
@@ -102,7 +108,7 @@ class Probe:
         for encoding in (encoding for encoding in ENCODINGS.values() if encoding.by_hive):
             with ExitStack() as tables:
                 locations, inserts = {}, []
-                for place in PLACES:
+                for place in self.places:
                     definition = replace(_definition(_stored(trials[place]), encoding.format), table_type="managed")
                     table = tables.enter_context(self._table(definition, None))
                     inserts.append(
@@ -129,8 +135,10 @@ class Probe:
         if not self._reads(locations["column"], encoding.format, trials["column"], only=essential):
             return []
         # On Tez a further session starts a master of its own, which takes longer than all of these jobs.
-        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(PLACES)) as pool:
-            by_rows, by_jobs = (frozenset().union(*found) for found in zip(*pool.map(in_place, PLACES), strict=True))
+        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(self.places)) as pool:
+            by_rows, by_jobs = (
+                frozenset().union(*found) for found in zip(*pool.map(in_place, self.places), strict=True)
+            )
         log.debug("As %s, this Hive misreads %s", encoding.name, sorted(by_rows | by_jobs))
         return [EncodingSupport(encoding, by_rows | by_jobs, by_rows)]
 
@@ -146,7 +154,7 @@ class Probe:
         # Hive 3.1 takes this codec from Hadoop's native library, which the server may have and a worker lack.
         with self._table(_declared(trials, file_format), location) as table:
             try:
-                return bool(self.hive.query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id", job=True))
+                return bool(self._query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id", job=True))
             except Failed as error:
                 if error.reason != "hive_rejected":
                     raise
@@ -158,7 +166,7 @@ class Probe:
         wanted = [(t.hazard, leaf) for t in trials for leaf in leaves(probe_rows.expected_rows(t), widen_floats=False)]
         sql = _reading(table, [self.hive.leaf(leaf.expression) for _, leaf in wanted], trials, job)
         try:
-            rows = sorted(self.hive.query(sql, QuerySettings.ORDINARY, job), key=lambda row: row[0] or 0)
+            rows = sorted(self._query(sql, job), key=lambda row: row[0] or 0)
         except Failed as error:
             if error.reason != "hive_rejected":
                 raise
@@ -179,17 +187,19 @@ class Probe:
             log.debug("%s: %s", trials[0].hazard, error.cause)
             if job:
                 # If this fails too, the trouble is the cluster's and must not be remembered as the file's.
-                self.hive.query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id LIMIT 1", job=True)
+                self._query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id LIMIT 1", job=True)
             return frozenset(trial.hazard for trial in trials)
-        suspect = next(
-            (kind for kind in (ADDED_FIELD, "timestamp") if any(t.hazard.kind == kind for t in trials)), None
-        )
         kinds = list(dict.fromkeys(trial.hazard.kind for trial in trials))
-        first_kinds = [suspect] if suspect else kinds[: len(kinds) // 2]
-        found = self._misread(table, [trial for trial in trials if trial.hazard.kind in first_kinds], job)
-        rest = [trial for trial in trials if trial.hazard.kind not in first_kinds]
-        implied = frozenset(trial.hazard for trial in rest if trial.builds_on in found)
-        return found | implied | self._misread(table, [trial for trial in rest if trial.hazard not in implied], job)
+        suspects = [[kind] for kind in _SUSPECTS if kind in kinds] or [kinds[: len(kinds) // 2]]
+        found, rest = frozenset[Hazard](), trials
+        for group in suspects:
+            found |= self._misread(table, [trial for trial in rest if trial.hazard.kind in group], job)
+            found |= {trial.hazard for trial in rest if trial.builds_on in found}
+            rest = [trial for trial in rest if trial.hazard.kind not in group and trial.hazard not in found]
+        return found | self._misread(table, rest, job)
+
+    def _query(self, sql: str, job: bool) -> Rows:
+        return self.hive.query(sql, QuerySettings.TRIAL if job else QuerySettings.ORDINARY, job)
 
     @contextmanager
     def _delivered(self, waves: Waves, files: dict[str, tuple[pa.Table, Encoding, str]]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
 from bq2hive.core.stored.json_records import from_json, to_json
 from bq2hive.core.values.encodings import ENCODINGS, EncodingSupport, HiveProfile, for_any_hive
+from bq2hive.core.values.hazards import PLACES
 from bq2hive.steps.probe.probe import Probe
 from bq2hive.steps.transfer.transfer import Waves
 from bq2hive.systems.hive import Hive
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 # Raise this when the probe asks new questions, so that every site is asked them.
 _PROBE_VERSION = 3
 _OLDEST_HIVE = (2, 3)
+_FLAT = "-flat"
 _QUESTIONS = {"ours": "reads hard values", "hives": "writes hard values", "jdbc": "takes hard values as text"}
 _READER_SETTINGS = (
     "hive.execution.engine",
@@ -50,7 +52,7 @@ _ASSUMED = {False: _assumed("parquet-int96", "orc"), True: _assumed("parquet-by-
 class Profiles:
     def __init__(self, site: Site, hive: Hive, hive_for_rows: Hive, state: State) -> None:
         self._site, self._hive, self._hive_for_rows, self._state = site, hive, hive_for_rows, state
-        self._probes = {kind: Once[HiveProfile]() for kind in _QUESTIONS}
+        self._probes = {(kind, flat): Once[HiveProfile]() for kind in _QUESTIONS for flat in (False, True)}
         self._found: dict[str, HiveProfile | None] = {}
 
     @once
@@ -67,39 +69,44 @@ class Profiles:
     def version(self) -> tuple[int, ...]:
         return _numbers_in(self.server[0])
 
-    def known(self, kind: str = "ours") -> HiveProfile | None:
-        if kind not in self._found:
-            text = self._state.recall(f"profile/{kind}/{self.server[2]}")
-            self._found.setdefault(kind, from_json(HiveProfile, text) if text else None)
-        return self._found[kind]
+    def known(self, kind: str = "ours", flat: bool = False) -> HiveProfile | None:
+        """With `flat`, one that is only of scalar columns will do."""
+        return self._recalled(kind) or (self._recalled(kind + _FLAT) if flat else None)
 
-    def known_or_assumed(self, route: str) -> ProfileOf:
-        return lambda by_hive: self.known(kind_of(route, by_hive)) or _ASSUMED[by_hive]
+    def known_or_assumed(self, route: str, flat: bool) -> ProfileOf:
+        return lambda by_hive: self.known(kind_of(route, by_hive), flat) or _ASSUMED[by_hive]
 
-    def probing(self, route: str, scratch: Target, waves: Callable[[], Waves]) -> ProfileOf:
-        return lambda by_hive: self._get(kind_of(route, by_hive), scratch, waves)
+    def probing(self, route: str, scratch: Target, waves: Callable[[], Waves], flat: bool = False) -> ProfileOf:
+        """Arrays and structs take most of the probe's jobs, so a `flat` table does not wait for those."""
+        return lambda by_hive: self._get(kind_of(route, by_hive), flat, scratch, waves)
 
     def forget(self) -> None:
         self._state.forget("profile/")
         self._found.clear()
 
-    def _get(self, kind: str, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
+    def _recalled(self, name: str) -> HiveProfile | None:
+        if name not in self._found:
+            text = self._state.recall(f"profile/{name}/{self.server[2]}")
+            self._found.setdefault(name, from_json(HiveProfile, text) if text else None)
+        return self._found[name]
+
+    def _get(self, kind: str, flat: bool, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
         def with_retries() -> HiveProfile:
-            return retried(self._site.tuning, lambda: self._probe(kind, scratch, waves))
+            return retried(self._site.tuning, lambda: self._probe(kind, flat, scratch, waves))
 
-        return self.known(kind) or self._probes[kind].get(with_retries)
+        return self.known(kind, flat) or self._probes[kind, flat].get(with_retries)
 
-    def _probe(self, kind: str, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
-        _, zone, fingerprint = self.server
-        log.info("Testing how this Hive %s (once for this site)", _QUESTIONS[kind])
-        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, zone)
+    def _probe(self, kind: str, flat: bool, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
+        (_, zone, fingerprint), name = self.server, kind + _FLAT * flat
+        log.info("Testing how this Hive %s%s (once for this site)", _QUESTIONS[kind], " in scalar columns" * flat)
+        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, zone, PLACES[:1] if flat else PLACES)
         if kind == "hives":
-            profile = probe.of_hives_files(waves(), self._get("ours", scratch, waves))
+            profile = probe.of_hives_files(waves(), self._get("ours", flat, scratch, waves))
         else:
             profile = probe.of_our_files(waves()) if kind == "ours" else probe.of_the_jdbc_route()
-        self._found[kind] = profile = for_any_hive(profile) if self._site.hive.executor == "spark" else profile
+        self._found[name] = profile = for_any_hive(profile) if self._site.hive.executor == "spark" else profile
         if profile.readings:
-            self._state.remember(f"profile/{kind}/{fingerprint}", to_json(profile).decode())
+            self._state.remember(f"profile/{name}/{fingerprint}", to_json(profile).decode())
         return profile
 
 

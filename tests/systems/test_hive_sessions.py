@@ -1,0 +1,113 @@
+"""How many sessions hold a master, for how long, and what a Hive says about itself."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bq2hive.core.config.site import Site
+from bq2hive.core.errors import Failed
+from bq2hive.core.model.names import Target
+from bq2hive.core.plan.operations import CarryGrants
+from bq2hive.steps.probe.profiles import Profiles
+from bq2hive.steps.publish.apply import apply
+from bq2hive.systems import hive
+from bq2hive.systems.hive import Hive, QuerySettings
+from bq2hive.systems.hive_sessions import StatementError
+
+SITE = Site.model_validate({"bigquery": {"project": "p"}, "hive": {"host": "h", "parallel_jobs": 2}, "route": "jdbc"})
+
+
+class Server:
+    """`answers` has the rows, or the error, for each start of a statement."""
+
+    def __init__(self, answers=()):
+        self.answers, self.masters, self.most, self.statements = dict(answers), set(), 0, []
+
+    def connect(self):
+        return Session(self)
+
+
+class Session:
+    def __init__(self, server):
+        self.server, self.cancelled = server, threading.Event()
+
+    def run(self, sql, fetch, long):
+        self.server.statements.append(sql)
+        if long:
+            self.server.masters.add(self)
+            self.server.most = max(self.server.most, len(self.server.masters))
+            if self.cancelled.wait(30 if sql == "endless" else 0.002):
+                raise StatementError("the statement was cancelled")
+        answer = next((rows for start, rows in self.server.answers.items() if sql.startswith(start)), [])
+        if isinstance(answer, str):
+            raise StatementError(answer)
+        return answer
+
+    def cancel(self):
+        self.cancelled.set()
+
+    def close(self):
+        self.server.masters.discard(self)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_jobs_of_every_kind_hold_no_more_masters_than_parallel_jobs_and_none_for_long(monkeypatch):
+    monkeypatch.setattr(hive, "IDLE_JOB_SECONDS", 0.05)
+    server = Server()
+    first = Hive(SITE, server.connect)
+    clients = [first, Hive(SITE, lambda: server.connect(), sharing_jobs_with=first)]
+    modes = [QuerySettings.TRIAL, QuerySettings.ROW_BY_ROW, QuerySettings.MERGE]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: clients[n % 2].query("job", modes[n % 3], job=True), range(120)))
+    assert server.most == 2
+    wait_for(lambda: not server.masters)
+
+
+def test_an_interrupt_cancels_the_jobs_and_lets_other_statements_tidy_up():
+    server = Server({"SHOW DATABASES": [("default",)]})
+    client = Hive(SITE, server.connect)
+    with ThreadPoolExecutor(3) as pool:
+        jobs = [pool.submit(client.query, "endless", job=True) for _ in range(3)]
+        wait_for(lambda: len(server.masters) == 2)
+        client.interrupt()
+    assert [job.exception().reason for job in jobs] == ["interrupted"] * 3
+    assert (server.statements.count("endless"), server.masters, client.databases()) == (2, set(), {"default"})
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [("2.1.1 r1af77bbf8356e86cabbed92cfa8cc2e1470a1d5c",)],
+        "SemanticException [Error 10011]: Invalid function version",
+    ],
+)
+def test_an_older_hive_is_refused(answer):
+    client = Hive(SITE, Server({"SELECT version()": answer}).connect)
+    with pytest.raises(Failed, match=r"This is Hive 2\.[01].*needs 2\.3"):
+        Profiles(SITE, client, client, None).version  # noqa: B018
+
+
+def test_a_column_grant_of_any_role_is_carried_and_a_refused_one_is_reported():
+    """In the columns of Hive's SHOW GRANT, from a server that lists grants only by role."""
+    server = Server(
+        {
+            "SHOW GRANT ON": "refused",
+            "SHOW ROLES": [("clerks",), ("auditors",)],
+            "SHOW GRANT ROLE `clerks` ON TABLE `d`.`old`": [("d", "old", "", "id", "clerks", "ROLE", "select", False)],
+            "SHOW GRANT ROLE `auditors` ON TABLE `d`.`old`": [("d", "old", "", "", "auditors", "ROLE", "*", False)],
+            "GRANT ALL": "refused",
+        }
+    )
+    notes = []
+    apply([CarryGrants(Target("d", "old"), Target("d", "t"))], Hive(SITE, server.connect), lambda: None, None, notes)
+    assert "GRANT SELECT (`id`) ON TABLE `d`.`t` TO ROLE `clerks`" in server.statements
+    (note,) = notes
+    assert "lost the grant ALL of role auditors" in note and "GRANT ALL ON TABLE `d`.`t` TO ROLE `auditors`" in note
