@@ -58,8 +58,8 @@ def assert_hive_holds(rig, table, fields, rows, as_text=()):
         items = "".join(f", {key[2]} AS leaf_{number}" for number, key in enumerate(group))
         # Before 4.0 the optimiser answers `struct IS NULL` with false, whatever the files hold.
         # Rows differ in the lengths of their arrays, and in ANSI mode Spark fails on an index past the end.
-        settings = ["SET hive.cbo.enable=false", "SET spark.sql.ansi.enabled=false"]
-        found = rig.sql(*settings, f"SELECT id AS row_id{items} FROM {table}{ending}")
+        setting = "spark.sql.ansi.enabled" if rig.hive == "spark" else "hive.cbo.enable"
+        found = rig.sql(f"SET {setting}=false", f"SELECT id AS row_id{items} FROM {table}{ending}")
         assert sorted(row[0] for row in found) == sorted(wanted)
         for row_id, *values in found:
             cells = {key: same(value) for key, value in zip(group, values, strict=True) if key in wanted[row_id]}

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Self, TypeVar
 
@@ -27,6 +27,7 @@ from bq2hive.core.stored.ledger import new_id, new_load_id
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.deletion import NEVER_PUBLISHED, Files
 from bq2hive.steps.extract.extract import ArrowEngine, Engine, Extractor
+from bq2hive.steps.probe.probe import FOLDER as PROBE_FOLDER
 from bq2hive.steps.probe.profiles import Profiles
 from bq2hive.steps.publish.apply import RequireLease, apply
 from bq2hive.steps.publish.lease import Lease
@@ -61,6 +62,8 @@ class CommandResources:
         self.examiner = Examiner(systems.hive, listing if site.reaches_the_master else lambda folders: None)
         self.writes, self._interrupted = writes, threading.Event()
         self.all_flat = True  # otherwise the whole probe is needed anyway
+        self._scratch_folders: list[str] = []
+        systems.hive.new_scratch_folder = self._new_scratch_folder
         self._notes: dict[str, list[str]] = {}
 
     def __enter__(self) -> Self:
@@ -70,9 +73,18 @@ class CommandResources:
         for name in ("extractor", "engine", "waves"):
             if name in vars(self):
                 getattr(self, name).close()
+        with suppress(Failed):
+            self.files.delete(self._scratch_folders, NEVER_PUBLISHED, lambda: None)
         self.lease.release()
         self.systems.close()
         self.state.close()
+
+    def _new_scratch_folder(self) -> str | None:
+        """It is removed when the command ends."""
+        if not (self.site.warehouse and self.site.reaches_the_master):
+            return None
+        self._scratch_folders.append(folder := f"{self.site.warehouse}/{PROBE_FOLDER}/{new_id()}")
+        return folder
 
     @once
     def waves(self) -> Waves:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import shlex
 import subprocess
@@ -98,6 +99,9 @@ def start_hdfs(root: Path, hadoop: Hadoop, gcs_url: str, more: Mapping[str, obje
         {
             "fs.defaultFS": uri,
             "hadoop.tmp.dir": conf / "tmp",
+            # Hive's authorisers ask what its users may do with a folder.
+            f"hadoop.proxyuser.{getpass.getuser()}.hosts": "*",
+            f"hadoop.proxyuser.{getpass.getuser()}.users": "*",
             "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
             "fs.gs.auth.type": "UNAUTHENTICATED",
             # Hadoop 3.5's own default is `64m`, which Google's connector cannot parse.

@@ -11,7 +11,7 @@ from bq2hive.sandbox.hadoop import WAREHOUSE
 SSH_USER, SERVICE_USER, HIVE_LOGIN, ANALYST, ADMINISTRATOR = "etl", "hive", "bq2hive", "analyst", "admin"
 _TABLE_RIGHTS = ["create", "select", "update", "alter", "drop"]
 POLICIES = [
-    {"users": [HIVE_LOGIN], "on": "*", "allow": ["create", "alter"]},
+    {"users": [HIVE_LOGIN], "on": "*", "allow": ["create", "alter", "drop"]},
     {"users": [HIVE_LOGIN], "on": "*.*", "allow": ["select", "update", "alter", "drop"]},
     {"users": [HIVE_LOGIN], "on": "*.bq2hive_run_*", "allow": ["create", "select", "alter", "drop"]},
     {"users": [HIVE_LOGIN], "on": "bq2hive_*.*", "allow": _TABLE_RIGHTS},

@@ -66,7 +66,7 @@ _LASTING_TROUBLE = (
 
 class Cluster:
     def __init__(self, site: Site, shell: Shell) -> None:
-        self._site, self._shell, self._jobs = site, shell, YarnJobs(shell)
+        self._site, self._shell, self.jobs = site, shell, YarnJobs(shell)
         self._umask: str | None = None
         self._has_fast_options = True
 
@@ -106,9 +106,6 @@ class Cluster:
         self.run(
             "Writing to the warehouse", shlex.join(["hadoop", "fs", *self._defines({}), "-appendToFile", "-", uri])
         )
-
-    def interrupt(self) -> None:
-        self._jobs.interrupt()
 
     def distcp_command(self, source: str, files: int, size: int, fast: bool = True) -> str:
         settings = self._site.distcp
@@ -259,7 +256,7 @@ class Cluster:
         while True:
             fast = self._has_fast_options
             locked = f"exec 9>{lock}; command -v flock >/dev/null && flock 9\n({script(fast)}\n); status=$?\n"
-            finished = self._jobs.run(f"{locked}rm -f {lock}; exit $status", given())
+            finished = self.jobs.run(f"{locked}rm -f {lock}; exit $status", given())
             unknown_option = (
                 r"Illegal option|Unrecognized option|(?<![\w-])-(direct|numListstatusThreads) doesn't exist"
             )

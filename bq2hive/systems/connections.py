@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Transient
 from bq2hive.systems.hive import Hive
-from bq2hive.systems.hive_sessions import Session
+from bq2hive.systems.hive_sessions import IDLE_JOB_SECONDS, Session, SessionPool
 from bq2hive.systems.once import once
 from bq2hive.systems.shell import Shell
 
@@ -30,6 +30,7 @@ class Connections:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.run_bytes: int | None = None  # how much the run will read, once that is known
+        self._jobs = SessionPool(site.hive.parallel_jobs, IDLE_JOB_SECONDS, self._is_copying)
 
     @once
     def login(self) -> Credentials:
@@ -88,7 +89,7 @@ class Connections:
 
     @once
     def hive(self) -> Hive:
-        return Hive(self.site, lambda: self._hive_session(self._executor))
+        return Hive(self.site, lambda: self._hive_session(self._executor), self._jobs)
 
     @once
     def hive_for_lease(self) -> Hive:
@@ -98,17 +99,17 @@ class Connections:
     @once
     def hive_for_rows(self) -> Hive:
         """Takes the JDBC route's rows. With sessions of its own, long inserts hold up no other statement."""
-        return Hive(
-            self.site, lambda: self._hive_session(self.site.hive.executor or "jdbc"), sharing_jobs_with=self.hive
-        )
+        return Hive(self.site, lambda: self._hive_session(self.site.hive.executor or "jdbc"), self._jobs)
 
     def interrupt(self) -> None:
         """Ends the waits that could last hours, and the cluster's jobs behind them."""
         if "spark" in vars(self):
             self.spark.cancel()
-        for name in ("hive", "cluster", "shell"):
-            if name in vars(self):
-                getattr(self, name).interrupt()
+        self._jobs.cancel()  # other statements go on, since they tidy up
+        if "cluster" in vars(self):
+            self.cluster.jobs.interrupt()
+        if "shell" in vars(self):
+            self.shell.interrupt()
 
     def close(self) -> None:
         for name in ("bigquery", "hive", "hive_for_lease", "hive_for_rows", "ssh"):
@@ -116,6 +117,9 @@ class Connections:
                 getattr(self, name).close()
         if "spark" in vars(self):
             self.spark.stop()
+
+    def _is_copying(self) -> bool:
+        return "cluster" in vars(self) and self.cluster.jobs.running
 
     @property
     def _executor(self) -> str:

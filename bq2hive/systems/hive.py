@@ -17,7 +17,7 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.readback import with_safe_indexes
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Values
 from bq2hive.systems.hive_output import Description, locations_in_plan, parse_description
-from bq2hive.systems.hive_sessions import IDLE_JOB_SECONDS, Rows, Session, SessionPool, StatementError
+from bq2hive.systems.hive_sessions import Rows, Session, SessionPool, StatementError
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)
@@ -73,12 +73,13 @@ class QuerySettings(Enum):
 
 
 class Hive:
-    def __init__(self, site: Site, connect: Callable[[], Session], sharing_jobs_with: Hive | None = None) -> None:
+    def __init__(self, site: Site, connect: Callable[[], Session], jobs: SessionPool | None = None) -> None:
+        """`jobs` are the sessions for jobs, which several clients may share."""
         self._site, self._connect, self.tuning = site, connect, site.tuning
+        # For the scratch tables of a strict Hive, since Apache's 3.1 does not purge them.
+        self.new_scratch_folder: Callable[[], str | None] = lambda: None
         self._sessions = SessionPool(site.hive.connections)
-        self._jobs: SessionPool = (
-            sharing_jobs_with._jobs if sharing_jobs_with else SessionPool(site.hive.parallel_jobs, IDLE_JOB_SECONDS)
-        )
+        self._jobs = jobs or SessionPool(site.hive.parallel_jobs)
 
     def execute(self, sql: str, job: bool = False, just_before: Callable[[], None] | None = None) -> None:
         """One attempt: only the caller knows what to do if a statement's fate is unknown.
@@ -215,10 +216,6 @@ class Hive:
     def is_spark(self) -> bool:
         return self.setting("spark.sql.ansi.enabled") is not None
 
-    def interrupt(self) -> None:
-        """Cancels the jobs, and starts no more. Other statements go on, since they tidy up."""
-        self._jobs.cancel()
-
     def close(self) -> None:
         self._sessions.close_idle()
         self._jobs.close_idle()
@@ -240,8 +237,9 @@ class Hive:
         holds_rows: bool = False,
         just_before: Callable[[], None] | None = None,
     ) -> Rows:
-        if _MANAGED_SCRATCH_TABLE.match(sql) and self.is_strict:
-            sql = hiveql.as_purged_external(sql)
+        if (managed := _MANAGED_SCRATCH_TABLE.match(sql)) and self.is_strict:
+            is_marker = bool(managed[1])
+            sql = hiveql.as_purged_external(sql, None if is_marker else self.new_scratch_folder())
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
         # Each session that runs jobs holds a master, so the settings that replace each other share one.
         shared = mode in (QuerySettings.ROW_BY_ROW, QuerySettings.MERGE)

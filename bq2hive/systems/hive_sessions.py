@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,8 +11,9 @@ from typing import Any, Protocol
 from bq2hive.core.errors import Failed
 
 Rows = list[tuple[Any, ...]]
-# Long enough for the DDL between one table's jobs. Tez itself would keep the master for five minutes.
+# Tez itself would keep an idle master for five minutes. A new one takes ten seconds, so it is not given up lightly.
 IDLE_JOB_SECONDS = 5
+_IDLE_PERIODS_IF_NONE_WAITS = 12
 
 
 class StatementError(Exception):
@@ -54,9 +55,14 @@ class Loan:
 
 
 class SessionPool:
-    """At most `size` sessions are lent at once. With `idle_seconds` no more than that are open, and none for long."""
+    """At most `size` sessions are lent at once.
 
-    def __init__(self, size: int, idle_seconds: float | None = None) -> None:
+    With `idle_seconds` no more than that are open. One that has been idle for so long is closed if it may be in the
+    way of another session's job, or of a copy, which `is_copying` tells.
+    """
+
+    def __init__(self, size: int, idle_seconds: float | None = None, is_copying: Callable[[], bool] = bool) -> None:
+        self._is_copying = is_copying
         self._size, self._idle_seconds, self._turns = size, idle_seconds, threading.Semaphore(size)
         self._lock, self._idle, self._lent = threading.Lock(), list[Loan](), set[Loan]()
         self.cancelled = False
@@ -110,14 +116,21 @@ class SessionPool:
             self._lent.remove(loan)
             if loan.reusable:
                 self._idle.append(loan)
-            if loan.reusable and self._idle_seconds:
-                loan.timer = threading.Timer(self._idle_seconds, self._expire, [loan])
-                loan.timer.daemon = True
-                loan.timer.start()
+                self._look_again(loan, _IDLE_PERIODS_IF_NONE_WAITS)
 
-    def _expire(self, loan: Loan) -> None:
+    def _look_again(self, loan: Loan, periods_left: int) -> None:
+        if self._idle_seconds:
+            loan.timer = threading.Timer(self._idle_seconds, self._expire, [loan, periods_left - 1])
+            loan.timer.daemon = True
+            loan.timer.start()
+
+    def _expire(self, loan: Loan, periods_left: int) -> None:
         # Under the lock, so that the process cannot end, or another session open, before the master is gone.
         with self._lock:
-            if loan in self._idle and loan.timer is threading.current_thread():
+            if loan not in self._idle or loan.timer is not threading.current_thread():
+                return
+            if periods_left and not (self._lent or self._is_copying()):
+                self._look_again(loan, periods_left)
+            else:
                 self._idle.remove(loan)
                 loan.close()

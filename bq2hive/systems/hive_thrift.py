@@ -10,6 +10,7 @@ import ssl
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from puresasl import SASLError, SASLProtocolException
@@ -59,14 +60,14 @@ class ThriftSession:
         try:
             user = settings.user or getpass.getuser()
             transport = _transport(settings, user, host, port, connect)
-            self._connection = hive.Connection(username=user, thrift_transport=transport)
+            self._connection = _Connection(username=user, thrift_transport=transport)
         except (*_BROKEN, exc.Error) as error:
             raise _connect_error(settings, self._address, error, bool(self._links)) from None
         # Thrift stops at a cell of 16 MB, and BigQuery allows 100.
         self._connection.client._iprot.string_length_limit = None
         self._timeout = settings.timeout
         self._links[0].settimeout(self._timeout)
-        self._cursor = self._connection.cursor(arraysize=10_000)
+        self._cursor = hive.Cursor(self._connection, arraysize=10_000)
 
     def run(self, sql: str, fetch: bool, long: bool) -> Rows:
         try:
@@ -106,6 +107,13 @@ class ThriftSession:
         with suppress(*_BROKEN, exc.Error):
             self._links[0].settimeout(5)
             self._connection.close()
+
+
+class _Connection(hive.Connection):
+    """PyHive starts with `USE default`, which Ranger refuses a user who has no right there. This cursor drops it."""
+
+    def cursor(self) -> SimpleNamespace:
+        return SimpleNamespace(execute=lambda sql: None, close=lambda: None)
 
 
 class _OpenSocket(TSocket.TSocket):

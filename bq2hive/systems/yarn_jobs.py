@@ -23,6 +23,10 @@ class YarnJobs:
         self._shell, self._interrupted = shell, False
         self._clients, self._applications = set[str](), set[str]()
 
+    @property
+    def running(self) -> bool:
+        return bool(self._clients)
+
     def run(self, script: str, given: Iterable[bytes]) -> Finished:
         """The job of a script that fails, or whose connection is lost, may still be running."""
         clients, applications = set[str](), set[str]()

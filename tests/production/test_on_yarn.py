@@ -20,7 +20,7 @@ import hard_values
 from expected import assert_hive_holds
 from rig import by_day, ids
 
-pytestmark = pytest.mark.hives("production-4.0")
+pytestmark = [pytest.mark.hives("production-4.0"), pytest.mark.timeout(900)]
 
 
 def applications(rig, states="ACCEPTED,RUNNING"):
@@ -92,7 +92,7 @@ LONG = pytest.mark.long
         pytest.param("gsutil", "parquet", marks=LONG),
         pytest.param("gsutil", "orc", marks=LONG),
         pytest.param("jdbc", "parquet", marks=LONG),
-        ("jdbc", "orc"),
+        pytest.param("jdbc", "orc", marks=LONG),
     ],
 )
 def test_the_hard_values(rig, way, file_format):

@@ -18,7 +18,7 @@ from bq2hive.systems.hive import Hive
 
 from rig import by_day, ids
 
-pytestmark = pytest.mark.hives("production-4.0")
+pytestmark = [pytest.mark.hives("production-4.0"), pytest.mark.timeout(900)]
 DOCUMENTED = {
     name: re.findall(r"\w+", rights)
     for name, rights in re.findall(

@@ -60,7 +60,10 @@ def test_the_statements_that_an_error_prints_give_the_rights_and_a_reload_keeps_
         as_admin(statement)
     rig.publish()
     assert holders() == {("public", "SELECT")}
-    as_admin(f"REVOKE SELECT ON TABLE {rig.db}.t FROM ROLE public")
+    with closing(
+        ThriftSession(Hive(host="127.0.0.1", port=rig.settings["hive"]["port"], user=ME), direct_socket)
+    ) as owner:
+        owner.run(f"REVOKE SELECT ON TABLE {rig.db}.t FROM ROLE public", False, False)
     as_admin(f"GRANT SELECT ON TABLE {rig.db}.t TO USER carol")
     rig.load("t", "id INT64, more INT64", ids(2))
     assert "grants that this user is not shown" in str(rig.plan()["t"].notes)
@@ -90,7 +93,7 @@ def test_another_users_run_yields_while_one_lives_and_names_a_marker_that_it_may
         as_admin(f"ALTER TABLE {marker} SET TBLPROPERTIES ('expires'='1')")
         with lease("bob") as his:
             assert f"Have {marker} dropped" in his.take_lease([table])[table].remedy
-        as_admin(f"REVOKE SELECT ON TABLE {marker} FROM ROLE public")
+        hers.systems.hive.execute(f"REVOKE SELECT ON TABLE {marker} FROM ROLE public")
         with lease("bob") as his:
             assert f"have {marker} dropped" in his.take_lease([table])[table].remedy
 
@@ -103,11 +106,17 @@ def test_a_login_that_does_not_own_the_files_is_told_so_before_reading(rig, as_a
 
 @pytest.mark.parametrize("route", ["files", "jdbc"])
 def test_an_append_under_strict_managed_tables_leaves_no_file_behind(rig, as_admin, route):
+    def every_file():
+        return {
+            line.split()[-1] for line in rig.hadoop("fs", "-ls", "-R", "/user", "/data").splitlines() if line[0] == "-"
+        }
+
+    before = every_file()
     for number in (1, 2):
         rig.load("t", "id INT64", ids(number))
         assert rig.publish(mode="append", route=route).rows == number
     assert as_admin(f"SHOW TABLES IN {rig.db}") == [("t",)]
-    assert rig.hadoop("fs", "-ls", "-R", f"/user/hive/warehouse/{rig.db}.db") == ""
+    assert [path for path in every_file() - before if f"/{rig.db}/t/loads/" not in path] == []
 
 
 @pytest.mark.long

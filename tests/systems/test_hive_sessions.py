@@ -12,9 +12,8 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.plan.operations import CarryGrants
 from bq2hive.steps.probe.profiles import Profiles
 from bq2hive.steps.publish.apply import apply
-from bq2hive.systems import hive
 from bq2hive.systems.hive import Hive, QuerySettings
-from bq2hive.systems.hive_sessions import StatementError
+from bq2hive.systems.hive_sessions import SessionPool, StatementError
 
 SITE = Site.model_validate({"bigquery": {"project": "p"}, "hive": {"host": "h", "parallel_jobs": 2}, "route": "jdbc"})
 
@@ -59,11 +58,9 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
-def test_jobs_of_every_kind_hold_no_more_masters_than_parallel_jobs_and_none_for_long(monkeypatch):
-    monkeypatch.setattr(hive, "IDLE_JOB_SECONDS", 0.05)
-    server = Server()
-    first = Hive(SITE, server.connect)
-    clients = [first, Hive(SITE, lambda: server.connect(), sharing_jobs_with=first)]
+def test_jobs_of_every_kind_hold_no_more_masters_than_parallel_jobs_and_none_for_long():
+    server, jobs = Server(), SessionPool(2, 0.05)
+    clients = [Hive(SITE, server.connect, jobs), Hive(SITE, lambda: server.connect(), jobs)]
     modes = [QuerySettings.TRIAL, QuerySettings.ROW_BY_ROW, QuerySettings.MERGE]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: clients[n % 2].query("job", modes[n % 3], job=True), range(120)))
@@ -71,13 +68,20 @@ def test_jobs_of_every_kind_hold_no_more_masters_than_parallel_jobs_and_none_for
     wait_for(lambda: not server.masters)
 
 
+def test_an_idle_master_makes_way_for_a_copy_and_not_before():
+    server, answers = Server(), [True, False, False]
+    Hive(SITE, server.connect, SessionPool(2, 0.01, answers.pop)).query("job", job=True)
+    wait_for(lambda: not server.masters)
+    assert answers == []
+
+
 def test_an_interrupt_cancels_the_jobs_and_lets_other_statements_tidy_up():
     server = Server({"SHOW DATABASES": [("default",)]})
-    client = Hive(SITE, server.connect)
+    client = Hive(SITE, server.connect, sessions := SessionPool(2))
     with ThreadPoolExecutor(3) as pool:
         jobs = [pool.submit(client.query, "endless", job=True) for _ in range(3)]
         wait_for(lambda: len(server.masters) == 2)
-        client.interrupt()
+        sessions.cancel()
     assert [job.exception().reason for job in jobs] == ["interrupted"] * 3
     assert (server.statements.count("endless"), server.masters, client.databases()) == (2, set(), {"default"})
 

@@ -38,7 +38,7 @@ class DropOldTable(Statement):
     """Before Hive 4, partitions' column statistics stay under a renamed table's first name, and block its DROP.
 
     The published table then stands aside for a moment, so that the old one can be dropped under that name.
-    If a materialised view uses the old table, it cannot be dropped at all, and is kept under a name of its own.
+    One that Hive will not drop at all, as when a materialised view uses it, is kept under a name of its own.
     """
 
     target: Target

@@ -89,10 +89,11 @@ def revoke(target: Target, given: Grant) -> str:
     return f"REVOKE {_privilege_on(target, given)} FROM {given.kind} {quote(given.holder)}"
 
 
-def as_purged_external(create: str) -> str:
-    """A managed table that is not transactional, in the form that strict Hive takes. Its files still go with it."""
-    external = create.replace("CREATE TABLE", "CREATE EXTERNAL TABLE", 1)
-    return external.replace("'transactional'='false'", "'external.table.purge'='true'", 1)
+def as_purged_external(create: str, location: str | None) -> str:
+    """A managed table that is not transactional, in the form that strict Hive takes."""
+    start, _, properties = create.replace("CREATE TABLE", "CREATE EXTERNAL TABLE", 1).rpartition("TBLPROPERTIES")
+    properties = properties.replace("'transactional'='false'", "'external.table.purge'='true'")
+    return f"{start}{f'LOCATION {literal(location)} ' if location else ''}TBLPROPERTIES{properties}"
 
 
 def create_marker(target: Target, properties: Mapping[str, str]) -> str:

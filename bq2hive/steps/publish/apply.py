@@ -25,7 +25,6 @@ from bq2hive.steps.publish.grants import carry_grants
 from bq2hive.systems.hive import Hive
 
 _BLOCKED_BY_STATISTICS = r"Cannot read fields from a deleted object|PART_COL_STATS"
-_BLOCKED_BY_A_VIEW = r"(?i)materialized view|MV_TABLES_USED"
 RequireLease = Callable[[], None]
 """Raises if another run may have the table."""
 
@@ -78,11 +77,11 @@ def _drop_old_table(drop: DropOldTable, execute: Callable[[Statement], None]) ->
     except Failed as error:
         if re.search(_BLOCKED_BY_STATISTICS, error.cause):
             _drop_under_its_name(drop, execute)
-        elif re.search(_BLOCKED_BY_A_VIEW, error.cause):
+        elif error.reason in ("hive_rejected", "permission_denied"):
             kept = drop.target.working(f"kept_{new_id()[-8:]}")
             execute(Statement(hiveql.rename_table(drop.target.working("old"), kept)))
-            remedy = f"Drop the view and create it again, then drop {kept}."
-            return [f"A materialised view is tied to the table as it was, which is kept as {kept}. {remedy}"]
+            remedy = "If a materialised view uses it, create that view again. Then drop it."
+            return [f"The table as it was is kept as {kept}. {error.cause} {remedy}"]
         else:
             raise
     return []

@@ -96,8 +96,14 @@ class Lease:
         return elsewhere
 
     def _drop_marker(self, database: str) -> None:
-        with suppress(Failed):
-            self._write(hiveql.drop_table(Target(database, self.name)))
+        """One that this user may not drop is emptied, so that it stands in no run's way."""
+        marker = Target(database, self.name)
+        try:
+            self._write(hiveql.drop_table(marker))
+        except Failed as error:
+            with suppress(Failed):
+                if error.reason == "permission_denied":
+                    self._write(hiveql.set_properties(marker, _listing(())))
 
     def _is_late(self) -> bool:
         return bool(self._leased) and time.time() - self._renewed > self._seconds * 0.8
