@@ -127,7 +127,7 @@ def test_resync_rollback_and_cleanup_of_files_that_hive_wrote(rig):
     for number, entry in ((1, bucketed), (2, "t"), (3, "t")):
         rig.load("t", "id INT64, d DATE", ids(number, d="2024-01-01"), **by_day("d"))
         rig.publish(entry)
-    assert rig.cli_json("rollback", rig.manifest(), "--yes")[0] == 0 and rig.rows("t", "id") == [(2,)]
+    assert rig.cli_json("rollback", rig.manifest(), "--all", "--yes")[0] == 0 and rig.rows("t", "id") == [(2,)]
     without_ssh = {"route": "jdbc", "ssh": None, "hive": {"executor": "pyhive"}}
     assert "Add `ssh`" in rig.cli_json("cleanup", rig.manifest(), "--yes", site=without_ssh)[1]["t"]["error"]
     assert len(rig.files()) == 3 and rig.cli_json("cleanup", rig.manifest(), "--yes")[0] == 0
@@ -138,20 +138,23 @@ def test_resync_rollback_and_cleanup_of_files_that_hive_wrote(rig):
 def test_ctrl_c_ends_our_jobs(rig, kind):
     rig.load("t", "id INT64", ids(1))
     rig.publish()
-    sleep = "SELECT count(reflect('java.lang.Thread', 'sleep', 600000L * id)) FROM {table}"
+    many = "explode(split(space(CAST(100000 * id AS int)), ' '))"
+    endless = f"SELECT count(*) FROM {{table}} LATERAL VIEW {many} a AS x LATERAL VIEW {many} b AS y"
     # A map that wants the whole node waits for ever, since its own master is there.
     stuck = {"mapreduce.job.ubertask.enable": False, "mapreduce.map.memory.mb": 8192}
     sites = {
-        "TEZ": {"hive": {"after_publish": sleep}},
+        "TEZ": {"hive": {"after_publish": endless}},
         "MAPREDUCE": {"transfer": "distcp", "distcp": {"settings": stuck}},
     }
     wait_for(lambda: not applications(rig))
-    arguments = ["run", rig.manifest(), "--force", "--site", rig.site(**sites[kind])]
+    arguments = ["run", rig.manifest(), "--force", "--all", "--site", rig.site(**sites[kind])]
     with subprocess.Popen([sys.executable, "-m", "bq2hive", *arguments], stderr=subprocess.PIPE, text=True) as run:
         try:
-            wait_for(lambda: [one for one in applications(rig, "RUNNING") if one["applicationType"] == kind], 120)
+            wait_for(
+                lambda: run.poll() or kind in [one["applicationType"] for one in applications(rig, "RUNNING")], 120
+            )
             time.sleep(3)
-            assert run.poll() is None
+            assert run.poll() is None, run.stderr.read()
             run.send_signal(signal.SIGINT)
             errors = run.communicate(timeout=60)[1]
         finally:

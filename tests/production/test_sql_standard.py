@@ -24,7 +24,6 @@ AUTHORISER = "org.apache.hadoop.hive.ql.security.authorization.plugin.sqlstd.SQL
 SETTINGS = HIVE_SETTINGS | {
     "hive.security.authorization.manager": AUTHORISER,
     "hive.users.in.admin.role": f"admin,{ME}",
-    "hive.security.authorization.createtable.role.grants": "public:select",
     "hive.strict.managed.tables": "true",
 }
 
@@ -59,11 +58,6 @@ def test_the_statements_that_an_error_prints_give_the_rights_and_a_reload_keeps_
     for statement in re.findall(r"(?m)^  (\w+ DATABASE .*);$", error):
         as_admin(statement)
     rig.publish()
-    assert holders() == {("public", "SELECT")}
-    with closing(
-        ThriftSession(Hive(host="127.0.0.1", port=rig.settings["hive"]["port"], user=ME), direct_socket)
-    ) as owner:
-        owner.run(f"REVOKE SELECT ON TABLE {rig.db}.t FROM ROLE public", False, False)
     as_admin(f"GRANT SELECT ON TABLE {rig.db}.t TO USER carol")
     rig.load("t", "id INT64, more INT64", ids(2))
     assert "grants that this user is not shown" in str(rig.plan()["t"].notes)

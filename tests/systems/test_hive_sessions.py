@@ -107,11 +107,14 @@ def test_a_column_grant_of_any_role_is_carried_and_a_refused_one_is_reported():
             "SHOW ROLES": [("clerks",), ("auditors",)],
             "SHOW GRANT ROLE `clerks` ON TABLE `d`.`old`": [("d", "old", "", "id", "clerks", "ROLE", "select", False)],
             "SHOW GRANT ROLE `auditors` ON TABLE `d`.`old`": [("d", "old", "", "", "auditors", "ROLE", "*", False)],
+            "SHOW GRANT ROLE `clerks` ON TABLE `d`.`t`": [("d", "t", "", "", "clerks", "ROLE", "select", False)],
+            "SELECT current_user()": [("etl",)],
             "GRANT ALL": "refused",
         }
     )
     notes = []
     apply([CarryGrants(Target("d", "old"), Target("d", "t"))], Hive(SITE, server.connect), lambda: None, None, notes)
     assert "GRANT SELECT (`id`) ON TABLE `d`.`t` TO ROLE `clerks`" in server.statements
+    assert "REVOKE SELECT ON TABLE `d`.`t` FROM ROLE `clerks`" in server.statements
     (note,) = notes
     assert "lost the grant ALL of role auditors" in note and "GRANT ALL ON TABLE `d`.`t` TO ROLE `auditors`" in note
