@@ -5,6 +5,8 @@ import json
 from datetime import datetime
 from decimal import Decimal
 
+from bq2hive.sandbox import analyst
+
 _IN_HIVE = {
     "INT64": int,
     "FLOAT64": float,
@@ -54,12 +56,16 @@ def assert_hive_holds(rig, table, fields, rows, as_text=()):
     }
     keys = list(dict.fromkeys(key for row in wanted.values() for key in row))
     by_kind = [[key for key in keys if key[:2] == kind] for kind in dict.fromkeys(key[:2] for key in keys)]
-    for group, ending in [(keys, ""), *((group, " ORDER BY row_id") for group in by_kind)]:
-        items = "".join(f", {key[2]} AS leaf_{number}" for number, key in enumerate(group))
-        # Before 4.0 the optimiser answers `struct IS NULL` with false, whatever the files hold.
-        # Rows differ in the lengths of their arrays, and in ANSI mode Spark fails on an index past the end.
-        setting = "spark.sql.ansi.enabled" if rig.hive == "spark" else "hive.cbo.enable"
-        found = rig.sql(f"SET {setting}=false", f"SELECT id AS row_id{items} FROM {table}{ending}")
+    readings = [(keys, ""), *((group, " ORDER BY row_id") for group in by_kind)]
+    queries = [
+        f"SELECT id AS row_id{''.join(f', {key[2]} AS leaf_{n}' for n, key in enumerate(group))} FROM {table}{ending}"
+        for group, ending in readings
+    ]
+    # Before 4.0 the optimiser answers `struct IS NULL` with false, whatever the files hold.
+    # Rows differ in the lengths of their arrays, and in ANSI mode Spark fails on an index past the end.
+    setting = "spark.sql.ansi.enabled" if rig.hive == "spark" else "hive.cbo.enable"
+    answers = analyst.query_each(rig.root, f"USE {rig.db}", f"SET {setting}=false", *queries)[2:]
+    for (group, ending), found in zip(readings, answers, strict=True):
         assert sorted(row[0] for row in found) == sorted(wanted)
         for row_id, *values in found:
             cells = {key: same(value) for key, value in zip(group, values, strict=True) if key in wanted[row_id]}

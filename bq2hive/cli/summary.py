@@ -61,6 +61,17 @@ def problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"  For example: {examples}"
 
 
+def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """Each once, however many of the published tables it is about."""
+    targets = defaultdict(list)
+    for outcome in outcomes:
+        for note in outcome.notes if outcome.status == "published" else ():
+            targets[note].append(outcome.target)
+    if targets:
+        yield ""
+    yield from (printable(f"{a_few(names)}: {note}") for note, names in targets.items())
+
+
 def tally(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.status.replace("_", " ") for outcome in outcomes)
     return f"{counted(len(outcomes), 'table')}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items())
@@ -70,6 +81,7 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
     tables = result.tables
     if len(tables) <= _LISTED_TABLES:
         yield from _table_of(tables)
+    yield from _notes(tables)
     yield from problems(tables)
     rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
     copied = sum(outcome.bytes_copied for outcome in tables)

@@ -44,6 +44,12 @@ class Rules:
     customer_managed_key: bool = False
     broken: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        """A mistyped permission would make a rehearsal pass."""
+        held = {permission for permissions in ROLES.values() for permission in permissions}
+        if unknown := [one for one in self.without if one.partition(" on ")[0] not in held]:
+            raise ValueError(f"`without` has {unknown[0]}, which the login does not hold")
+
     @classmethod
     def of(cls, root: Path) -> Rules:
         try:
@@ -53,7 +59,8 @@ class Rules:
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
-            raise ApiError(400, f"The stand-in cannot use its {FILE}: {where} {first['msg'].lower()}") from None
+            words = first["msg"].replace("Unexpected keyword argument", "is not a key").removeprefix("Value error, ")
+            raise ApiError(400, f"The stand-in cannot use its {FILE}: {where} {words}") from None
 
     def holds(self, permission: str, dataset: str = "") -> bool:
         spellings = {permission, f"{permission} on {dataset}"}

@@ -30,7 +30,6 @@ def start_yarn(root: Path, hadoop: Hadoop, users: Sequence[str], more: Mapping[s
         "yarn.nodemanager.localizer.address": f"{LOOPBACK}:{free_port()}",
         "yarn.nodemanager.webapp.address": f"{LOOPBACK}:{free_port()}",
         "yarn.nodemanager.aux-services": "mapreduce_shuffle",
-        "mapreduce.shuffle.port": free_port(),
         "yarn.nodemanager.admin-env.JAVA_TOOL_OPTIONS": agent,
         "yarn.nodemanager.local-dirs": conf / "containers",
         "yarn.nodemanager.log-dirs": root / "logs" / "containers",
@@ -57,6 +56,7 @@ def start_yarn(root: Path, hadoop: Hadoop, users: Sequence[str], more: Mapping[s
         conf / "mapred-site.xml",
         {
             "mapreduce.framework.name": "yarn",
+            "mapreduce.shuffle.port": free_port(),
             "mapreduce.application.classpath": class_path,
             "mapreduce.jobhistory.address": "",
             "mapreduce.jobhistory.intermediate-done-dir": "/tmp/history",
@@ -65,6 +65,7 @@ def start_yarn(root: Path, hadoop: Hadoop, users: Sequence[str], more: Mapping[s
             "yarn.app.mapreduce.am.resource.mb": _CONTAINER_MB,
             "yarn.app.mapreduce.am.command-opts": options,
             "yarn.app.mapreduce.am.staging-dir": "/user",
+            **more,
         },
     )
     for name in ("cluster", "node", "mapreduce"):
