@@ -38,7 +38,7 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
                 publisher.apply(switching.record(request.target, ledger))
                 outcome.why = "released; the next run brings it up to date"
             elif not release and not ledger.paused:
-                publication = publication_of_previous(request.target, table, bool(site.hive.after_publish))
+                publication = publication_of_previous(publisher.target, table, bool(site.hive.after_publish))
                 publisher.roll_back(publication, table)
                 ledger, outcome.status = publication.ledger, "published"
                 outcome.why = "rolled back, and paused until `rollback --release`"

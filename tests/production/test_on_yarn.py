@@ -98,8 +98,10 @@ LONG = pytest.mark.long
 def test_the_hard_values(rig, way, file_format):
     fields, rows = hard_values.table()
     rig.load("hard", fields, rows)
-    # As docs/types.md has it for Hive 4.0.
-    as_text = {"lost_day", "eve"} if file_format == "orc" or way == "jdbc" else set()
+    # What Hive 4.0 cannot hold as ORC, or in Parquet that it writes itself.
+    as_text = (
+        {"lost_day", "eve"} if file_format == "orc" else {"lost_day", "skipped", "moment"} if way == "jdbc" else set()
+    )
     site = {"route": "jdbc"} if way == "jdbc" else {"transfer": way}
     rig.publish(format=file_format, types=dict.fromkeys(as_text, "string"), site=site)
     assert_hive_holds(rig, "hard", fields, rows, as_text=as_text)
