@@ -82,13 +82,15 @@ def start_yarn(root: Path, hadoop: Hadoop, users: Sequence[str], more: Mapping[s
 def tez_settings(hive_jars: Path, timezone: str) -> dict[str, object]:
     """Tez takes its classes from this machine's disk, in place of an archive in HDFS."""
     options, java_home = " ".join([*QUICK_JVM, f"-Duser.timezone={timezone}", "-Xmx800m"]), toolchain.jdk(8).parent
+    # Several jars hold the same classes, so the order is fixed. Tez needs Log4j 1 itself, not Hive's bridge to 2.
+    jars = [*hive_jars.glob("hive-exec-*"), *sorted({*hive_jars.glob("*.jar")} - {*hive_jars.glob("log4j-1.2-api-*")})]
     return {
         "hive.execution.engine": "tez",
         "hive.tez.container.size": _CONTAINER_MB,
         "hive.tez.java.opts": options,
         "tez.ignore.lib.uris": "true",
         "tez.use.cluster.hadoop-libs": "false",
-        "tez.cluster.additional.classpath.prefix": f"{next(hive_jars.glob('hive-exec-*.jar'))}:{hive_jars}/*",
+        "tez.cluster.additional.classpath.prefix": ":".join(map(str, jars)),
         "tez.am.launch.env": f"JAVA_HOME={java_home}",
         "tez.am.launch.cmd-opts": options,
         "tez.am.resource.memory.mb": _CONTAINER_MB,

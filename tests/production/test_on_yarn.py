@@ -124,6 +124,8 @@ def test_append_merge_and_import(rig):
     assert rig.rows("t", "id") == [(1,), (2,)]
 
 
+@pytest.mark.hives("production-4.0", "production-3.1")
+@pytest.mark.long("production-3.1")
 def test_resync_rollback_and_cleanup_of_files_that_hive_wrote(rig):
     bucketed = {"source": "t", "buckets": {"by": ["id"], "count": 1}}
     for number, entry in ((1, bucketed), (2, "t"), (3, "t")):
