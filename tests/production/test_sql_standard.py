@@ -63,11 +63,12 @@ def test_the_statements_that_an_error_prints_give_the_rights_and_a_reload_keeps_
     assert "grants that this user is not shown" in str(rig.plan()["t"].notes)
     assert "grant" not in str(rig.publish(site={"hive": {"role": "admin"}}).notes)
     assert holders() == {("carol", "SELECT")}
-    assert "grants that this user is not shown" in str(rig.publish(force=True).notes)
+    rig.load("t", "id INT64, more INT64, most INT64", ids(3))
+    assert "t: A new table takes this one's place, without any grants" in rig.cli("run", rig.manifest()).stdout
     assert holders() == set()
 
 
-def test_another_users_run_yields_while_one_lives_and_names_a_marker_that_it_may_not_drop(rig, as_admin):
+def test_another_users_run_yields_while_one_lives_and_names_a_marker_that_it_may_not_drop(rig, as_admin, monkeypatch):
     def lease(user):
         return CommandResources(api.load(rig.manifest("t"), rig.site(hive={"user": user}))[1], writes=True)
 
@@ -87,7 +88,8 @@ def test_another_users_run_yields_while_one_lives_and_names_a_marker_that_it_may
         as_admin(f"ALTER TABLE {marker} SET TBLPROPERTIES ('expires'='1')")
         with lease("bob") as his:
             assert f"Have {marker} dropped" in his.take_lease([table])[table].remedy
-        hers.systems.hive.execute(f"REVOKE SELECT ON TABLE {marker} FROM ROLE public")
+        # This Hive shows anyone a table's properties. It refuses DESCRIBE as a stricter one would refuse those.
+        monkeypatch.setattr("bq2hive.systems.hive.Hive.properties", lambda hive, target: hive.describe(target))
         with lease("bob") as his:
             assert f"have {marker} dropped" in his.take_lease([table])[table].remedy
 

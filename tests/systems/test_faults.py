@@ -186,10 +186,10 @@ def test_a_dropped_ssh_connection_while_distcp_goes_on(published, monkeypatch):
     script = f'[ "$1" = distcp ] || exec $REAL "$@"; echo start >>{log}; $REAL "$@" >/dev/null 2>&1; echo end >>{log}'
     real_start, dropped = Shell.run, []
 
-    def run_and_drop(self, script, *more):
+    def run_and_drop(self, script, *more, **options):
         if "distcp" in script and not dropped:
             dropped.append(threading.Timer(1, self._ssh.close).start())
-        return real_start(self, script, *more)
+        return real_start(self, script, *more, **options)
 
     monkeypatch.setattr(Shell, "run", run_and_drop)
     published.publish(site=published.replace_program("hadoop", script) | {"transfer": "distcp"})

@@ -19,7 +19,6 @@ from pathlib import Path
 
 from bq2hive.core.errors import Bq2HiveError, Failed, Refused, Transient
 from bq2hive.core.model.names import Target, short_hash
-from bq2hive.core.model.rights import Authoriser, Grant
 from bq2hive.core.sizes import time_text
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import in_chunks
@@ -87,9 +86,6 @@ class Lease:
     def _take_in(self, database: str, wanted: set[Target], holder: dict[str, str], now: int) -> dict[Target, Refused]:
         marker, self._leased[database] = Target(database, self.name), wanted
         self._write(hiveql.create_marker(marker, holder | _listing(wanted)))
-        if self._hive.authoriser is Authoriser.SQL_STANDARD:  # or no other user could read it
-            with suppress(Failed):
-                self._write(hiveql.grant(marker, Grant("SELECT", "", "ROLE", "public", False)))
         if elsewhere := self._leased_elsewhere(database, now):
             self._leased[database] = wanted - set(elsewhere)
             self._write(hiveql.set_properties(marker, _listing(self._leased[database])))
