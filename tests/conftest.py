@@ -50,7 +50,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         cases = item.callspec.params if hasattr(item, "callspec") else {}
         # With --cluster two workers share the tests about evenly, and each sandbox belongs to one of them.
-        first_worker = cases.get("rig") in ("2.3", "3.1")
+        first_worker = cases.get("rig") in ("2.3", "3.1") or "rig" not in item.fixturenames
         item.add_marker(pytest.mark.xdist_group("older_hives" if first_worker else "others"))
         long = item.get_closest_marker("long")
         is_long = long and (not long.args or any(case in cases.values() for case in long.args))
