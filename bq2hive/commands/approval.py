@@ -22,6 +22,8 @@ VERSION = 1
 _FILES = ("plan.json", "hive.sql", "copy.sh")
 # What a listed fallback may change: the file format, and the tables through which Hive rewrites the files.
 _FORMAT = re.compile(r"STORED AS (PARQUET|ORC)")
+# An append names its partitions for the old rows and again for the new. Plans of 0.1.0 do so only once.
+_NARROWED = re.compile(r"SELECT \* FROM \((SELECT .*?)\) fresh WHERE .*?\) incoming")
 _LEDGER_SIZE = re.compile(r"'bq2hive\.ledger'='[\d:]+'|'bq2hive\.load'='[^']*'")
 _NOT_A_CHANGE = re.compile(r"CREATE DATABASE|ALTER TABLE \S+ SET TBLPROPERTIES \(\n  'bq2hive\.source'")
 _REWRITE_STEP = re.compile(
@@ -96,7 +98,7 @@ def _comparable(outcome: Outcome, fell_back: bool, site: Site) -> list[str]:
     afterwards = {template.replace("{table}", name) for template in site.hive.after_publish}
     changing = (s for s in outcome.ddl if s not in afterwards and not _NOT_A_CHANGE.match(s))
     changing = (statement for statement in changing if not statement.endswith(hiveql.FORGET_STATISTICS))
-    statements = [_LEDGER_SIZE.sub("", statement) for statement in changing]
+    statements = [_NARROWED.sub(r"\1) incoming", _LEDGER_SIZE.sub("", statement)) for statement in changing]
     if fell_back:
         statements = [_FORMAT.sub("", statement) for statement in statements if not _REWRITE_STEP.match(statement)]
     return [line.strip() for statement in statements for line in statement.splitlines()]

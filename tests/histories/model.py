@@ -100,7 +100,7 @@ class Model:
             period, unit = loaded.retained[row]
             came_back = any(source.unit(one, period) == unit for one in source.rows)
             return missing != "drop" and not (came_back and force)
-        if source.period != loaded.period:
+        if source.period != loaded.period and source.rows:  # of an empty table, every partition has gone
             ours = [one for one in self.rows if not is_theirs(one) and one not in loaded.retained]
             if len(source.rows) < len(ours) and missing != "drop" and (not force or missing == "keep"):
                 return True

@@ -78,6 +78,7 @@ def test_the_sandboxs_login_has_the_documented_rights_and_no_other(rig):
     assert held == documented | {WAREHOUSE: ["all"]}
 
 
+@pytest.mark.long
 def test_doctor_passes_with_the_documented_rights_and_then_so_does_the_run(rig):
     rig.load("t", "id INT64", ids(1))
     grant_only_the_documented(rig)

@@ -230,7 +230,8 @@ def _their_columns_stay(changes: Changes, reach: Reach, rows: HiveOnlyRows, cons
 
 
 def _dropping_deletes_no_file(changes: Changes, reach: Reach, rows: HiveOnlyRows, consent: Consent) -> Refused | None:
-    drops = find(changes, RebuildTable) or reach.discarded
+    # Combined partitions count too, or a switch that was admitted could not be finished after a kill.
+    drops = find(changes, RebuildTable) or reach.discarded or reach.combined
     return explain.purges_on_drop(rows.target) if drops and rows.edits.deletes_files_on_drop else None
 
 
