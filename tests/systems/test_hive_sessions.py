@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from bq2hive.core.config.site import Hive as HiveSettings
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.names import Target
@@ -14,6 +15,7 @@ from bq2hive.steps.probe.profiles import Profiles
 from bq2hive.steps.publish.apply import apply
 from bq2hive.systems.hive import Hive, QuerySettings
 from bq2hive.systems.hive_sessions import SessionPool, StatementError
+from bq2hive.systems.zookeeper import _as_published
 
 SITE = Site.model_validate({"bigquery": {"project": "p"}, "hive": {"host": "h", "parallel_jobs": 2}, "route": "jdbc"})
 
@@ -97,6 +99,16 @@ def test_an_older_hive_is_refused(answer):
     client = Hive(SITE, Server({"SELECT version()": answer}).connect)
     with pytest.raises(Failed, match=r"This is Hive 2\.[01].*needs 2\.3"):
         Profiles(SITE, client, client, None).version  # noqa: B018
+
+
+def test_a_node_in_zookeeper_supplies_what_the_site_leaves_out():
+    """The keys are those of HiveServer2.addConfsToPublish."""
+    published = {"transport.mode": "http", "thrift.http.path": "hs2", "use.SSL": "false", "authentication": "KERBEROS"}
+    node = ";".join(f"hive.server2.{key}={value}" for key, value in published.items())
+    node += ";hive.server2.authentication.kerberos.principal=hs/_HOST@R"
+    found = _as_published(HiveSettings(zookeeper="zk:2181", tls=True), "h", 10001, node)
+    assert (found.transport, found.http_path, found.tls) == ("http", "hs2", True)
+    assert (found.auth, found.service_principal) == ("kerberos", "hs/_HOST@R")
 
 
 def test_a_column_grant_of_any_role_is_carried_and_a_refused_one_is_reported():

@@ -93,17 +93,14 @@ def kerberos_over_http(rig, root):
     port = processes.free_port()
     settings = locked_down.kerberos_settings(root) | {
         "hive.server2.transport.mode": "http",
-        "hive.server2.support.dynamic.service.discovery": "true",
-        "hive.zookeeper.quorum": (quorum := locked_down.start_zookeeper(root)),
-        "hive.server2.thrift.bind.host": "localhost",
         "hive.server2.thrift.http.port": port,
         "hive.server2.thrift.port": port,
         "hive.server2.authentication.spnego.principal": f"HTTP/localhost@{locked_down.REALM}",
         "hive.server2.authentication.spnego.keytab": root / "all.keytab",
     }
     locked_down.start_hive(root, "http", file_system(rig), settings).wait_until_listening()
-    # Its node in ZooKeeper tells the rest.
-    return {"host": None, "port": None, "url": f"jdbc:hive2://{quorum}/;serviceDiscoveryMode=zooKeeper"}
+    url = f"jdbc:hive2://localhost:{port}/;transportMode=http;httpPath=cliservice;principal=hive/_HOST@{locked_down.REALM}"
+    return {"host": None, "port": None, "url": url}
 
 
 def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
