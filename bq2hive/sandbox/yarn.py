@@ -60,6 +60,9 @@ def start_yarn(root: Path, hadoop: Hadoop, users: Sequence[str], more: Mapping[s
             "mapreduce.application.classpath": class_path,
             "mapreduce.jobhistory.address": "",
             "mapreduce.jobhistory.intermediate-done-dir": "/tmp/history",
+            # On Java 25 a new thread no longer inherits Hadoop's user, and would act as whoever started the sandbox.
+            "mapreduce.map.env": "HADOOP_USER_NAME={{USER}}",
+            "yarn.app.mapreduce.am.env": "HADOOP_USER_NAME={{USER}}",
             "mapreduce.map.memory.mb": _CONTAINER_MB,
             "mapreduce.map.java.opts": options,
             "yarn.app.mapreduce.am.resource.mb": _CONTAINER_MB,
