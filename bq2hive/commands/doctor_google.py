@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property
 
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.manifest import Manifest
-from bq2hive.core.errors import Bq2HiveError, Failed
+from bq2hive.core.errors import Bq2HiveError, Failed, collecting
 from bq2hive.core.model.schema import SourceTable, TableName
 from bq2hive.core.sizes import counted
 from bq2hive.core.sql import googlesql
@@ -76,7 +75,7 @@ class GoogleLinks:
         """The login may be meant for only some datasets, so one that passes is enough."""
         troubles: list[Bq2HiveError] = []
         for project, dataset in self._datasets[:_DATASETS_SAMPLED]:
-            with _collecting(troubles):
+            with collecting(troubles):
                 kinds = self._bigquery.list_tables(project, dataset)
                 for table in [name for name, kind in kinds.items() if kind == "TABLE"][:1]:
                     if not (found := self._try(name := TableName(project, dataset, table), accepts_policies=False)):
@@ -89,14 +88,14 @@ class GoogleLinks:
     def _try(self, name: TableName, accepts_policies: bool) -> list[Bq2HiveError]:
         """Each step is tried even if the one before failed, so that all that is missing is named in one go."""
         bigquery, table, troubles = self._bigquery, SourceTable(name, ()), list[Bq2HiveError]()
-        with _collecting(troubles):
+        with collecting(troubles):
             table = bigquery.table(name)
         guarded = [table]
-        with _collecting(troubles):
+        with collecting(troubles):
             if table.partitioning and table.stored:
                 listing = googlesql.list_partitions(name.project, name.dataset, [name.table])
                 bigquery.estimate(listing, table, f"Listing the partitions in {name.project}.{name.dataset}")
-        with _collecting(troubles):
+        with collecting(troubles):
             count = googlesql.count(table, googlesql.any_partition(table), None)
             behind = bigquery.estimate(count, table, f"A dry run over {name}").tables
             if table.only_by_query:
@@ -104,18 +103,10 @@ class GoogleLinks:
             if not (table.stored or accepts_policies):
                 guarded += [bigquery.table(one) for one in behind if not one.table.endswith("*")]
         for one in () if accepts_policies else guarded:
-            with _collecting(troubles):
+            with collecting(troubles):
                 if one.can_have_row_policies:
                     bigquery.has_row_policies(one.name)
         return troubles
-
-
-@contextmanager
-def _collecting(troubles: list[Bq2HiveError]) -> Iterator[None]:
-    try:
-        yield
-    except Bq2HiveError as error:
-        troubles.append(error)
 
 
 def _together(troubles: Sequence[Bq2HiveError]) -> Failed:

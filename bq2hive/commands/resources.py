@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from bq2hive.commands.progress import Progress
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Bq2HiveError, Failed, explained
+from bq2hive.core.errors import Bq2HiveError, Failed, explained, interrupted
 from bq2hive.core.model import rights
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
@@ -228,7 +228,7 @@ class CommandResources:
 
     def stop_if_interrupted(self) -> None:
         if self._interrupted.is_set():
-            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+            raise interrupted()
 
     def for_each(
         self, work: Sequence[tuple[Outcome, Item]], action: Callable[[Outcome, Item], None], command: str

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from bq2hive.commands.resources import CommandResources
-from bq2hive.core.errors import Bq2HiveError, Failed
+from bq2hive.core.errors import Bq2HiveError, Failed, collecting
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.rights import Authoriser
@@ -93,13 +93,13 @@ class _Trials:
         site, denials = self._site, Denials()
         by_files = any((need.request.options.route or site.route) == "files" for need in needs)
         if by_files and site.transfer == "distcp" and site.distcp.queue:
-            with _collecting(denials):
+            with collecting(denials, Failed):
                 self._resources.systems.cluster.require_queue(site.distcp.queue)
         if any(need.hive_writes for need in needs) and _QUEUE_SETTINGS & site.hive.settings.keys():
-            with _collecting(denials):
+            with collecting(denials, Failed):
                 self._hive.query("SELECT count(*) FROM (SELECT explode(array(1, 2)) AS n) two", job=True)
         if by_files and not site.lacks_for_files():
-            with _collecting(denials):
+            with collecting(denials, Failed):
                 self._use_a_folder(needs)
         return denials
 
@@ -122,17 +122,9 @@ class _Trials:
     def _explained(self, statements: Collection[str]) -> Denials:
         denials = Denials()
         for statement in statements:
-            with _collecting(denials), _unless_rejected():
+            with collecting(denials, Failed), _unless_rejected():
                 self._hive.query(f"EXPLAIN {statement}", QuerySettings.ROW_BY_ROW)
         return denials
-
-
-@contextmanager
-def _collecting(denials: Denials) -> Iterator[None]:
-    try:
-        yield
-    except Failed as error:
-        denials.append(error)
 
 
 @contextmanager

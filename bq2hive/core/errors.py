@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Bq2HiveError(Exception):
@@ -61,6 +62,18 @@ class Throttled(Transient):
 
 class NeedsNewPlan(Transient):
     """Repeating the call cannot help, but planning the table again can."""
+
+
+def interrupted() -> Failed:
+    return Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+
+
+@contextmanager
+def collecting(errors: list[Bq2HiveError], kind: type[Bq2HiveError] = Bq2HiveError) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        errors.append(error)
 
 
 def explained(error: Exception) -> Bq2HiveError:

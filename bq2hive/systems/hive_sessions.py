@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import interrupted
 
 Rows = list[tuple[Any, ...]]
 # Tez itself would keep an idle master for five minutes. A new one takes ten seconds, so it is not given up lightly.
@@ -87,7 +87,7 @@ class SessionPool:
 
     def stop_if_cancelled(self) -> None:
         if self.cancelled:
-            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+            raise interrupted()
 
     def close_idle(self) -> None:
         with self._lock:

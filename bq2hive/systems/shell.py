@@ -16,7 +16,7 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from bq2hive.core.config.site import Master
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import interrupted
 
 if TYPE_CHECKING:
     from bq2hive.systems.ssh import SshConnection
@@ -90,7 +90,7 @@ class Shell:
 
     def _stop_if_interrupted(self) -> None:
         if self._interrupted:
-            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+            raise interrupted()
 
     def _run_here(self, script: str, given: Iterable[bytes], into: IO[bytes] | None, watch: Watch | None) -> Finished:
         pipe = subprocess.PIPE

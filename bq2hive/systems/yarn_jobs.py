@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from bq2hive.core.errors import Failed
+from bq2hive.core.errors import Failed, interrupted
 from bq2hive.systems.shell import Finished, Shell
 
 log = logging.getLogger(__name__)
@@ -62,4 +62,4 @@ class YarnJobs:
 
     def _stop_if_interrupted(self) -> None:
         if self._interrupted:
-            raise Failed("The run was interrupted.", "Run again to finish.", "interrupted")
+            raise interrupted()

@@ -51,9 +51,12 @@ class Catalog:
         """Between the two renames of a swap, the checked shadow stands for the table."""
         exists = target.table in self.tables(target.database)
         for placed in (self.place(target), replace(target, work_database="")):
-            working = placed.working_purposes(self.tables(placed.working("").database))
-            if "aside" in working or (not exists and {"old", "new"} <= working):
-                return look_at(self._hive, target, placed.working("aside" if "aside" in working else "new"))
+            aside, old, new = map(placed.working, ("aside", "old", "new"))
+            tables = self.tables(aside.database)
+            if aside.table in tables:
+                return look_at(self._hive, target, aside)
+            if not exists and {old.table, new.table} <= tables:
+                return look_at(self._hive, target, new)
         return look_at(self._hive, target, target) if exists else HiveTable()
 
     def place(self, target: Target) -> Target:
