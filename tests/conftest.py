@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from bq2hive.sandbox import lifecycle, processes, production
 
-pytest.register_assert_rewrite("expected", "rig")
+pytest.register_assert_rewrite("expected", "other_readers", "rig")
 import warm_shell  # noqa: E402
 from rig import Rig  # noqa: E402
 

@@ -96,7 +96,7 @@ class Rig:
         return {outcome.source.removeprefix(f"{self.db}."): outcome for outcome in result.tables}
 
     def cli(self, *arguments, site=None, **options):
-        return command(*arguments, "--site", self.site(**site or {}), **options)
+        return command(*arguments, *([] if site is False else ["--site", self.site(**site or {})]), **options)
 
     def cli_json(self, *arguments, site=None, **options):
         done = self.cli(*arguments, "--json", site=site, **options)

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
+from enum import Enum, StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from bq2hive.core.errors import UsageError
 
 app = typer.Typer(help="Local servers to rehearse against.", no_args_is_help=True, rich_markup_mode=None)
 HiveName = Enum("HiveName", {name: name for name in ("spark", "2.3", "3.1", "4.0")}, type=str)  # type: ignore[misc]
+ReaderName = StrEnum("ReaderName", "hive spark trino")
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 _WHICH_HIVE = "Spark's Thrift Server, or that Apache Hive with HDFS and distcp."
 Hive = Annotated[HiveName, typer.Option(help=_WHICH_HIVE)]
@@ -87,14 +88,18 @@ def drop(folder: Folder, table: Annotated[str, typer.Argument(metavar="[PROJECT.
 def sql(
     folder: Folder,
     query: str,
+    reader: Annotated[ReaderName, typer.Option(help="Spark and Trino start on first use.")] = ReaderName.hive,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="Default: one who may do everything.")] = None,
     as_json: given.Json = False,
 ) -> None:
-    """Run one statement in the sandbox's Hive, on its default settings."""
+    """Run one statement in the sandbox's Hive, or in another reader of its tables, on default settings."""
     with _extra():
-        from bq2hive.sandbox import analyst, lifecycle
+        from bq2hive.sandbox import analyst, lifecycle, readers
 
-    rows = analyst.query(lifecycle.existing(folder), query, user=user)
+    if user and reader != "hive":
+        raise UsageError("Only Hive has users in the sandbox.", "Leave out --user or --reader.")
+    root = lifecycle.existing(folder)
+    rows = analyst.query(root, query, user=user) if reader == "hive" else readers.query(root, reader, query)
     if as_json:
         print(json.dumps([[analyst.as_json(value) for value in row] for row in rows]))
     else:

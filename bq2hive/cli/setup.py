@@ -55,7 +55,7 @@ def doctor(
         if not as_json:
             detail = indent(summary.printable(finding.detail, keep_lines=True), " " * 30).lstrip()
             status = finding.status.upper() if finding.status in ("failed", "broken") else finding.status
-            print(f"{f'{status:<7} {finding.link}':<30}{detail}", flush=True)
+            print(f"{f'{status:<9} {finding.link}':<30}{detail}", flush=True)
     if as_json:
         print(json.dumps({"tables": [], "links": [asdict(finding) for finding in findings]}, indent=1))
     raise SystemExit(1 if any(finding.reason for finding in findings) else 0)

@@ -62,10 +62,10 @@ def problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 
 def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """Each once, however many of the published tables it is about."""
+    """Each once, however many tables it is about. Of a table that was not just published, only the warnings."""
     targets = defaultdict(list)
     for outcome in outcomes:
-        for note in outcome.notes if outcome.status == "published" else ():
+        for note in outcome.notes if outcome.status == "published" else outcome.warnings:
             targets[note].append(outcome.target)
     if targets:
         yield ""
@@ -111,6 +111,7 @@ def of_status(result: Result) -> Iterator[str]:
         count = "" if outcome.rows is None else f"{outcome.rows:,}"
         rows.append((outcome.source, outcome.target, count, (outcome.snapshot or "")[:19], state))
     yield from columns(rows, right=[2])
+    yield from _notes(result.tables)
     yield from problems(result.tables)
 
 
@@ -123,6 +124,7 @@ def of_plan(result: Result, whole: bool) -> Iterator[str]:
     yield from _table_of(largest[:_LISTED_TABLES])
     if len(largest) > _LISTED_TABLES:
         yield f"... and {len(largest) - _LISTED_TABLES:,} more; --json and --out list all."
+    yield from _notes(result.tables)
     blocked = [outcome for outcome in result.tables if outcome.unhappy]
     yield from problems(blocked)
     yield f"\n{tally(result.tables)}."
@@ -136,7 +138,8 @@ def of_plan(result: Result, whole: bool) -> Iterator[str]:
 
 
 def _details(outcome: Outcome, whole: bool) -> Iterator[str]:
-    remarks = [f"{outcome.source} -> {outcome.target}: {outcome.action} ({outcome.why})", *outcome.notes]
+    remarks = [f"{outcome.source} -> {outcome.target}: {outcome.action} ({outcome.why})"]
+    remarks += [note for note in outcome.notes if note not in outcome.warnings]
     remarks += [f"Renamed: {path} is {name} in Hive." for path, name in outcome.renames.items()]
     remarks += [f"Kept as text: {path} ({kind})." for path, kind in outcome.kept_as_text.items()]
     fallbacks = f"; if the rows need it, {' or '.join(outcome.fallbacks)}" if outcome.fallbacks else ""

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from bq2hive.commands.outcomes import described, failed
 from bq2hive.commands.resources import TABLES_AT_ONCE, CommandResources
 from bq2hive.core.errors import Bq2HiveError, Refused, explained
-from bq2hive.core.plan import costs, explain, guard, preview
-from bq2hive.core.plan.changes import ReplaceTable, find
-from bq2hive.core.plan.choice import choices, choose
+from bq2hive.core.plan import analysts, costs, explain, guard, preview
+from bq2hive.core.plan.changes import ReplaceTable, UpdateLedger, find
+from bq2hive.core.plan.choice import choices, choose, hazards_to_expect
 from bq2hive.core.plan.guard import HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits
 from bq2hive.core.plan.operations import shown
@@ -105,16 +105,26 @@ class Admission:
 
 
 def add_preview(resources: CommandResources, outcome: Outcome, admitted: Admitted) -> None:
-    plan, profiles = admitted.plan, resources.profiles
-    profile_of = profiles.known_or_assumed(plan.route, plan.layout.flat)
+    plan, profiles, needed = admitted.plan, resources.profiles, hazards_to_expect(admitted.plan)
+    profile_of = profiles.known_or_assumed(plan.route, needed)
     choice = choose(plan, profile_of, {})
-    operations = preview.operations(plan, choice, admitted.edits)
-    outcome.encoding, outcome.ddl = choice.final.name, shown(operations)
+    operations, hive = preview.operations(plan, choice, admitted.edits), resources.systems.hive
+    outcome.encoding, outcome.ddl = (
+        choice.final.name,
+        [hive.as_sent(sql, lambda: "FOLDER") for sql in shown(operations)],
+    )
     outcome.notes += explain.about_the_swap(operations, admitted.edits)
     outcome.cost = costs.estimate(outcome, resources.site, plan.route)
-    outcome.provisional = profiles.known(kind_of(plan.route, choice.final.by_hive), plan.layout.flat) is None
-    encodings = dict.fromkeys(other.final.name for other in choices(plan, profile_of))
-    outcome.fallbacks = [name for name in encodings if name != outcome.encoding]
+    outcome.provisional = profiles.known(kind_of(plan.route, choice.final.by_hive), needed) is None
+    others = [
+        encoding for encoding in dict.fromkeys(c.final for c in choices(plan, profile_of)) if encoding != choice.final
+    ]
+    outcome.fallbacks = [encoding.name for encoding in others]
+    outcome.notes += analysts.why_this_encoding(plan, choice.final, others)
+    if plan.full:
+        outcome.notes += analysts.about_a_new_table(plan)
+    if find(plan.changes, UpdateLedger):
+        outcome.warn(analysts.wrong_in_a_preview(plan, choice.final))
 
 
 def _require_force_for_a_large_reload(plan: TablePlan) -> None:

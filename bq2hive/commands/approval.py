@@ -25,6 +25,8 @@ _FORMAT = re.compile(r"STORED AS (PARQUET|ORC)")
 # An append names its partitions for the old rows and again for the new. Plans of 0.1.0 do so only once.
 _NARROWED = re.compile(r"SELECT \* FROM \((SELECT .*?)\) fresh WHERE .*?\) incoming")
 _LEDGER_SIZE = re.compile(r"'bq2hive\.ledger'='[\d:]+'|'bq2hive\.load'='[^']*'")
+# Neither is in a plan of 0.1.0, and neither changes a row.
+_TRAITS_AND_ORDER = re.compile(r",\n  'bq2hive\.bigquery'='(?:[^'\\]|\\.)*'|\n(DISTRIBUTE|SORT) BY .*")
 _NOT_A_CHANGE = re.compile(r"CREATE DATABASE|ALTER TABLE \S+ SET TBLPROPERTIES \(\n  'bq2hive\.source'")
 _REWRITE_STEP = re.compile(
     r"(CREATE EXTERNAL TABLE|ALTER TABLE|DROP TABLE IF EXISTS|INSERT OVERWRITE TABLE) \S+__bq2hive_(in|out)`"
@@ -99,6 +101,7 @@ def _comparable(outcome: Outcome, fell_back: bool, site: Site) -> list[str]:
     changing = (s for s in outcome.ddl if s not in afterwards and not _NOT_A_CHANGE.match(s))
     changing = (statement for statement in changing if not statement.endswith(hiveql.FORGET_STATISTICS))
     statements = [_NARROWED.sub(r"\1) incoming", _LEDGER_SIZE.sub("", statement)) for statement in changing]
+    statements = [_TRAITS_AND_ORDER.sub("", statement) for statement in statements]
     if fell_back:
         statements = [_FORMAT.sub("", statement) for statement in statements if not _REWRITE_STEP.match(statement)]
     return [line.strip() for statement in statements for line in statement.splitlines()]

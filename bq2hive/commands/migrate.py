@@ -11,8 +11,8 @@ from bq2hive.commands.outcomes import add_load
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.staging import ReadRows, Staging
 from bq2hive.core.errors import Failed, NeedsNewPlan
-from bq2hive.core.plan import explain, guard, loads, publishing, resync, switching
-from bq2hive.core.plan.changes import RunAfterPublish, UpdateLedger, find
+from bq2hive.core.plan import analysts, explain, guard, loads, publishing, resync, switching
+from bq2hive.core.plan.changes import ComputeStatistics, RunAfterPublish, UpdateLedger, find
 from bq2hive.core.plan.choice import Choice, NeedsReload, choose
 from bq2hive.core.plan.modes import Merge
 from bq2hive.core.plan.operations import Statement, drop_working_tables
@@ -49,8 +49,11 @@ class Migration:
         plan, outcome = self._plan, self._outcome
         ledger = self._load() if find(plan.changes, UpdateLedger) else plan.ledger
         assert ledger
-        outcome.status, outcome.notes = "published", explain.notes(plan, ledger.current)
+        outcome.status, outcome.notes = "published", [*explain.notes(plan, ledger.current), *analysts.for_impala(plan)]
+        outcome.warn(analysts.wrong_in_a_load(plan, ledger.current))
         add_load(outcome, ledger.current)
+        if find(plan.changes, ComputeStatistics):
+            self._publisher.compute_statistics(ledger)
         if due := find(plan.changes, RunAfterPublish):
             self._publisher.apply(switching.after_publish(plan.request.target, ledger, due.statements))
 
@@ -139,8 +142,8 @@ class Migration:
             raise NeedsReload(Why.NEEDS_KEY_COLUMN)
 
     def _have_hive_write(self, choice: Choice, written: Written, incoming: publishing.Incoming) -> Ledger:
-        load_id = self._resources.new_load_id()
-        rewrite = publishing.Rewrite(self._plan, load_id, choice.final, written, incoming, self._admitted.edits)
+        load_id, edits = self._resources.new_load_id(), self._admitted.edits
+        rewrite = publishing.Rewrite(self._plan, load_id, choice.final, written, incoming, edits, choice.converts)
         touched = have_hive_write(rewrite, self._publisher)
         ledger = self._publish(rewrite.publication(touched))
         with suppress(Failed):  # the next run drops them

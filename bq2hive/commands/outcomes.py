@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bq2hive.core.errors import Bq2HiveError, UsageError
-from bq2hive.core.plan import explain
+from bq2hive.core.plan import analysts, explain
 from bq2hive.core.plan.records import TablePlan, TableRequest
 from bq2hive.core.sizes import time_text
 from bq2hive.core.stored.ledger import Load
@@ -41,6 +41,7 @@ def described(plan: TablePlan) -> Outcome:
     outcome.renames, outcome.kept_as_text = explain.renames(plan), explain.kept_as_text(plan)
     if old:
         add_load(outcome, old)
+        outcome.warn(analysts.wrong_in_a_load(plan, old))
     if plan.changes:
         outcome.rows = plan.rows if plan.full else None
     elif plan.ledger and plan.ledger.paused:

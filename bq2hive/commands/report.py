@@ -78,6 +78,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "kept_as_text": outcome.kept_as_text,
         "description": outcome.description,
         "notes": [outcome.why, *outcome.notes] if outcome.status in ("planned", "skipped") else outcome.notes,
+        "warnings": outcome.warnings,
         "reason": outcome.reason,
         "error": outcome.error,
     }

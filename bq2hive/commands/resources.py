@@ -17,7 +17,7 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Bq2HiveError, Failed, explained, interrupted
 from bq2hive.core.model import rights
 from bq2hive.core.model.names import Target, short_hash
-from bq2hive.core.plan.choice import ProfileOf
+from bq2hive.core.plan.choice import ProfileOf, hazards_to_expect
 from bq2hive.core.plan.guard import Consent
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.operations import Statement
@@ -61,7 +61,6 @@ class CommandResources:
         listing = SharedListing(lambda: systems.cluster)
         self.examiner = Examiner(systems.hive, listing if site.reaches_the_master else lambda folders: None)
         self.writes, self._interrupted = writes, threading.Event()
-        self.all_flat = True  # otherwise the whole probe is needed anyway
         self._scratch_folders: list[str] = []
         systems.hive.new_scratch_folder = self._new_scratch_folder
         self._notes: dict[str, list[str]] = {}
@@ -202,15 +201,15 @@ class CommandResources:
         catalog = Catalog(self.systems.hive)
         look_up = partial(self.finish_interrupted, catalog=catalog, force=force) if leased else catalog.look_up
         # What is not known yet of nested values is found out before such a table is read.
-        known = partial(self.profiles.known, flat=True)
-        return Planner(self.site, lambda: self.systems.bigquery, catalog, look_up, known, snapshot_ms, force)
+        known = partial(self.profiles.known, needed=())
+        bigquery, readers = (lambda: self.systems.bigquery), (lambda: self.profiles.readers)
+        return Planner(self.site, bigquery, catalog, look_up, known, readers, snapshot_ms, force)
 
     def profile_of(self, plan: TablePlan) -> ProfileOf:
+        needed = hazards_to_expect(plan)
         if not self.writes:
-            return self.profiles.known_or_assumed(plan.route, plan.layout.flat)
-        return self.profiles.probing(
-            plan.route, self.scratch(plan.request.target), lambda: self.waves, plan.layout.flat and self.all_flat
-        )
+            return self.profiles.known_or_assumed(plan.route, needed)
+        return self.profiles.probing(plan.route, self.scratch(plan.request.target), lambda: self.waves, needed)
 
     @contextmanager
     def stage(self, outcome: Outcome, name: str) -> Iterator[None]:

@@ -74,6 +74,7 @@ class _Trials:
             # See DropOldTable.
             statements += [hiveql.drop_table(target)] * (self._resources.profiles.version < (4,))
             statements += [_insert(target)] * (need.request.options.table_type != "external")
+            statements += hiveql.analyse(target, (), None, ()) * need.request.options.statistics
         return self._explained(statements)
 
     def in_database(self, needs: Sequence[Need]) -> Denials:

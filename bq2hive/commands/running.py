@@ -15,7 +15,7 @@ from bq2hive.commands.status import add_last_trouble
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused
 from bq2hive.core.plan import explain
-from bq2hive.core.plan.choice import NeedsReload
+from bq2hive.core.plan.choice import NeedsReload, hazards_to_expect
 from bq2hive.core.plan.reasons import Why
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.stored.outcome import Outcome
@@ -63,7 +63,7 @@ def run_tables(resources: CommandResources, manifest: Manifest, options: RunOpti
             add_last_trouble(outcome, unchanged[outcome.target].published, resources.state.history(outcome.target))
     resources.progress.planned([outcome for outcome, _ in work])
     resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
-    resources.all_flat = all(admitted.plan.layout.flat for _, admitted in work)
+    resources.profiles.expected.update(*(hazards_to_expect(admitted.plan) for _, admitted in work))
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)
     resources.for_each(work, lambda *pair: _migrate(resources, admission, options, *pair), "run")

@@ -16,7 +16,7 @@ from bq2hive.core.plan.records import StagedFile, TablePlan, Written
 from bq2hive.core.stored.ledger import load_folder
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.core.values.encodings import Encoding
-from bq2hive.core.values.shaping import empty_table
+from bq2hive.core.values.shaping import arrow_schema
 from bq2hive.steps.extract import convert
 from bq2hive.steps.extract.checkpoints import Checkpoints, forget_load
 from bq2hive.steps.extract.datafiles import DataFile
@@ -49,7 +49,7 @@ class Staging:
             plan.layout.columns,
             plan.layout.inputs,
             plan.layout.keys,
-            zone=resources.profile_of(plan)(plan.route == "jdbc").zone_to_search,
+            zone=resources.profiles.server[1],
             digests="rows" if digests else "",
             watermark=plan.layout.column(watermark, "watermark").name if watermark else None,
         )
@@ -144,10 +144,13 @@ class Staging:
         codec = self._resources.profile_of(plan)(False).codec(encoding.format, tuning.compression)
         folder, keys = load_folder(plan.request.target, self.load_id), tuple(key.name for key in plan.layout.keys)
         columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
-        return FileSpec(member.wave, folder, keys, columns, only_keys, encoding, codec, tuning.file_bytes)
+        return FileSpec(
+            member.wave, folder, keys, columns, only_keys, encoding, codec, tuning.file_bytes, plan.layout.sort_by
+        )
 
     def _empty_file(self, spec: FileSpec) -> StagedFile:
-        rows, path = empty_table(self._plan.layout.columns), f"{spec.folder}/part-{self.load_id}.{spec.encoding.format}"
+        rows = arrow_schema(self._plan.layout.columns).empty_table()
+        path = f"{spec.folder}/part-{self.load_id}.{spec.encoding.format}"
         file = DataFile(self._resources.systems.store, spec.wave, path, (), rows, spec.encoding, spec.codec)
         file.write(rows)
         return file.close()

@@ -31,8 +31,7 @@ def query_each(root: Path, *statements: str, user: str | None = None) -> list[Ro
     settings = load_yaml(root / "site.yaml", Site).hive
     is_administrator = bool(settings.user) and user in (None, ADMINISTRATOR)
     settings = settings.model_copy(update={"user": ADMINISTRATOR if is_administrator else user})
-    if not processes.running(root):
-        raise Failed(f"The sandbox in {root} is down.", f"Start it with: bq2hive sandbox up {root}")
+    processes.require_up(root)
     results = []
     with closing(ThriftSession(settings, direct_socket)) as session:
         if is_administrator:

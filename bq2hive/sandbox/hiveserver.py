@@ -14,6 +14,7 @@ from bq2hive.sandbox import production, toolchain, yarn
 from bq2hive.sandbox.hadoop import QUICK_JVM, spark_home, write_configuration
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
 
+METASTORE_URI = "metastore.uri"
 # Hive's own defaults. With ACID on, Derby compiles a class for each lock, and every statement takes twice as long.
 WITHOUT_ACID = {
     "hive.support.concurrency": "false",
@@ -60,6 +61,7 @@ def start_apache_hive(
         "hive.scheduled.queries.executor.enabled": "false",
         "hive.server2.materializedviews.registry.impl": "DUMMY",
         "hive.exec.counters.pull.interval": 50,
+        "sandbox.metastore.port": free_port(),
     }
     if version == "3.1":
         # Only this version's jars hold the code that creates the tables for ACID.
@@ -71,6 +73,7 @@ def start_apache_hive(
     settings |= (yarn.tez_settings(jars, timezone) if on_tez else {}) | dict(more)
     write_configuration(home / "hive-site.xml", settings)
     write_configuration(home / "core-site.xml", more)
+    (home / METASTORE_URI).write_text(f"thrift://{LOOPBACK}:{settings['sandbox.metastore.port']}")
     java_bin, extra = toolchain.jdk(8), filter(None, [settings.pop("sandbox.class.path", None)])
     class_path = os.pathsep.join(map(str, [home, *extra, *jars.glob("hive-exec-*.jar"), *sorted(jars.glob("*.jar"))]))
     sources = [toolchain.JAVA_SOURCES / f"{name}.java" for name in ("LoopbackHiveServer", "RangerStandIn", "Policies")]

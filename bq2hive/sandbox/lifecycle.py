@@ -69,6 +69,12 @@ def existing(root: Path) -> Path:
     return root.resolve()
 
 
+def started_with(root: Path) -> tuple[str, str]:
+    """Which Hive, and its time zone."""
+    marker = json.loads((root / _MARKER).read_text())
+    return marker["hive"], marker["timezone"]
+
+
 def spark_settings(root: Path, fetch_connector: bool) -> dict[str, Any]:
     """The site's `spark` section. The default tier must not need Maven, so there Spark fetches the connector itself."""
     trust = f"-Djavax.net.ssl.trustStore={root}/tls/ca.p12 -Djavax.net.ssl.trustStoreType=PKCS12"

@@ -44,12 +44,22 @@ class Server:
             with contextlib.suppress(OSError), socket.create_connection((LOOPBACK, self.port), timeout=1):
                 return
             time.sleep(0.1)
-        raise Failed(f"The sandbox's {self.name} did not start.", f"Its log is {self.log}.")
+        raise self._did_not_start()
+
+    def wait_until_logged(self, words: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while words not in self.log.read_text(errors="replace"):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise self._did_not_start()
+            time.sleep(0.1)
+
+    def _did_not_start(self) -> Failed:
+        return Failed(f"The sandbox's {self.name} did not start.", f"Its log is {self.log}.")
 
 
 def start(root: Path, name: str, port: int, command: Sequence[str | Path], **env: str) -> Server:
     log = root / "logs" / f"{name}.log"
-    with log.open("ab") as output:
+    with log.open("wb") as output:
         process = subprocess.Popen(
             command,
             cwd=log.parent,
@@ -63,16 +73,21 @@ def start(root: Path, name: str, port: int, command: Sequence[str | Path], **env
     return Server(name, port, process, log)
 
 
-def running(root: Path) -> list[psutil.Process]:
+def running(root: Path, name: str = "*") -> list[psutil.Process]:
     """The sandbox's live servers and their children. The start time guards against a reused process id."""
     found = []
-    for record in root.glob("pids/*"):
+    for record in root.glob(f"pids/{name}"):
         pid, started = record.read_text().split()
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(int(pid))
             if abs(_started(process) - float(started)) < 0.5 and process.status() != psutil.STATUS_ZOMBIE:
                 found += [process, *process.children(recursive=True)]
     return found
+
+
+def require_up(root: Path) -> None:
+    if not running(root):
+        raise Failed(f"The sandbox in {root} is down.", f"Start it with: bq2hive sandbox up {root}")
 
 
 def stop_all(root: Path) -> None:

@@ -67,6 +67,7 @@ YARN_JARS = JarSet(
 JAVASSIST = "org.javassist:javassist:3.30.2-GA"
 GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:4.0.4:jar:shaded"
 BIGQUERY_CONNECTOR = "com.google.cloud.spark:spark-3.5-bigquery:0.42.1"
+TRINO = "io.trino:trino-server:476:tar.gz"
 _EXCLUDED = (
     "org.pentaho:*",
     "org.apache.hbase:*",
@@ -150,6 +151,22 @@ def shaded_jar(coordinates: str) -> Path:
         call([maven, "-q", "-B", "dependency:copy", f"-Dartifact={coordinates}", f"-DoutputDirectory={folder}"])
 
     return next(cached("-".join(coordinates.split(":")[1:3]), build).glob("*.jar"))
+
+
+def trino() -> Path:
+    """Trino's server, with no plug-in but that for Hive."""
+
+    def build(folder: Path) -> None:
+        maven = program("mvn", "fetching Trino")
+        call([maven, "-q", "-B", "dependency:copy", f"-Dartifact={TRINO}", f"-DoutputDirectory={folder}"])
+        archive = next(folder.glob("*.tar.gz"))
+        # Its plug-ins share jars by hard links, so one cannot be unpacked alone.
+        call(["tar", "-x", "-f", archive, "-C", folder, "--strip-components=1"])
+        archive.unlink()
+        for plugin in set(folder.glob("plugin/*")) - {folder / "plugin/hive"}:
+            shutil.rmtree(plugin)
+
+    return cached("-".join(TRINO.split(":")[1:3]), build)
 
 
 def jdk(version: int) -> Path:

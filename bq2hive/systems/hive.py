@@ -17,14 +17,13 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.readback import with_safe_indexes
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Values
 from bq2hive.systems.hive_output import Description, locations_in_plan, parse_description
-from bq2hive.systems.hive_sessions import Rows, Session, SessionPool, StatementError
+from bq2hive.systems.hive_sessions import Loan, Rows, Session, SessionPool, StatementError
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)
 
+_NO_SUBSTITUTION = {"hive.variable.substitute": "false", "spark.sql.variable.substitute": "false"}
 _ALWAYS = {
-    "hive.variable.substitute": "false",
-    "spark.sql.variable.substitute": "false",
     # Before 4.0 the optimiser takes every struct for not NULL. Statements also compile sooner without it.
     "hive.cbo.enable": "false",
     "hive.compute.query.using.stats": "false",
@@ -78,6 +77,7 @@ class Hive:
         self._site, self._connect, self.tuning = site, connect, site.tuning
         # For the scratch tables of a strict Hive, since Apache's 3.1 does not purge them.
         self.new_scratch_folder: Callable[[], str | None] = lambda: None
+        self._forbidden: dict[str, bool] = {}
         self._sessions = SessionPool(site.hive.connections)
         self._jobs = jobs or SessionPool(site.hive.parallel_jobs)
 
@@ -104,6 +104,13 @@ class Hive:
 
     def query(self, sql: str, mode: QuerySettings = QuerySettings.ORDINARY, job: bool = False) -> Rows:
         return retried(self.tuning, lambda: self._run(sql, mode, fetch=True, job=job))
+
+    def as_sent(self, sql: str, new_folder: Callable[[], str | None]) -> str:
+        """A strict Hive takes a scratch table only as an external one."""
+        if not ((managed := _MANAGED_SCRATCH_TABLE.match(sql)) and self.is_strict):
+            return sql
+        is_marker = bool(managed[1])
+        return hiveql.as_purged_external(sql, None if is_marker else new_folder())
 
     def databases(self) -> set[str]:
         return {row[0].lower() for row in self.query("SHOW DATABASES")}
@@ -201,7 +208,9 @@ class Hive:
 
     def forbids(self, name: str, mode: QuerySettings) -> bool:
         """Whether the site keeps that setting from the value that those sessions want."""
-        return self.setting(name, mode) not in (None, mode.value[name])
+        if name not in self._forbidden:
+            self._forbidden[name] = self.setting(name, mode) not in (None, mode.value[name])
+        return self._forbidden[name]
 
     def setting(self, name: str, mode: QuerySettings = QuerySettings.ORDINARY) -> str | None:
         row = (self._query_if_allowed(f"SET {name}", mode) or [("",)])[0]
@@ -237,16 +246,14 @@ class Hive:
         holds_rows: bool = False,
         just_before: Callable[[], None] | None = None,
     ) -> Rows:
-        if (managed := _MANAGED_SCRATCH_TABLE.match(sql)) and self.is_strict:
-            is_marker = bool(managed[1])
-            sql = hiveql.as_purged_external(sql, None if is_marker else self.new_scratch_folder())
+        sql = self.as_sent(sql, self.new_scratch_folder)
         log.debug("Hive: %s", "(a statement that holds rows)" if holds_rows else sql[:2000])
         # Each session that runs jobs holds a master, so the settings that replace each other share one.
         shared = mode in (QuerySettings.ROW_BY_ROW, QuerySettings.MERGE)
         pool, kind = (self._jobs, (self._connect, shared or mode)) if job else (self._sessions, mode)
         settings = _ALWAYS | mode.value
         with pool.lend(kind) as loan:
-            session = loan.session = loan.session or self._open()
+            session = loan.session or self._open(loan)
             try:
                 loan.set({name: value for name, value in settings.items() if name not in self._site.hive.settings})
                 if moving := _MOVES_A_PARTITION.match(sql):
@@ -268,8 +275,9 @@ class Hive:
             loan.reusable = True
             return rows
 
-    def _open(self) -> Session:
-        session = self._connect()
+    def _open(self, loan: Loan) -> Session:
+        session = loan.session = self._connect()
+        loan.set(_NO_SUBSTITUTION)  # first, or Hive would expand a ${...} in the site's settings
         wanted = [f"SET {name}={value}" for name, value in as_text(self._site.hive.settings).items()]
         if self._site.hive.role:
             wanted.append(f"SET ROLE {self._site.hive.role}")
@@ -277,7 +285,6 @@ class Hive:
             try:
                 session.run(statement, False, False)
             except StatementError:
-                session.close()
                 cause = f"Hive does not accept `{statement.partition('=')[0]}`."
                 raise Failed(cause, "Check `hive.settings` and `hive.role`.", "bad_option") from None
         return session

@@ -122,6 +122,7 @@ def test_append_merge_and_import(rig):
         rig.upload(f"2024-01-01/{number}.parquet", (rig.folder / "file").read_bytes())
         assert rig.imported()["status"] == "published"
     assert rig.rows("t", "id") == [(1,), (2,)]
+    assert not any("HIVE_UNION_SUBDIR" in path for path in rig.files("t"))
 
 
 @pytest.mark.hives("production-4.0", "production-3.1")

@@ -1,6 +1,9 @@
 """Under the stand-in for Ranger: the documented rights are enough and are all needed, and no mask is got round."""
 
+import itertools
 import re
+import subprocess
+import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -19,6 +22,7 @@ from bq2hive.systems.hive import Hive
 from rig import by_day, ids
 
 pytestmark = [pytest.mark.hives("production-4.0"), pytest.mark.timeout(900)]
+KILLED_RUN = Path(__file__).parents[1] / "killed_run.py"
 DOCUMENTED = {
     name: re.findall(r"\w+", rights)
     for name, rights in re.findall(
@@ -105,6 +109,23 @@ def test_without_any_one_right_doctor_names_it_and_a_run_reads_nothing(rig):
         assert ("bq2hive_run_*" in error and "t__bq2hive_*" in error) or (on, right) == ("DB.TABLE", "select"), error
 
 
+@pytest.mark.long
+@pytest.mark.hives("production-3.1")
+def test_an_acid_table_on_hive_3_needs_update_and_drop(rig):
+    rig.load("t", "id INT64", ids(1))
+    grant_only_the_documented(rig)
+    rig.publish("t", table_type="acid", mode="append")
+    rig.load("t", "id INT64", ids(2))
+    for right in ("update", "drop"):
+        grant_only_the_documented(rig, ("DB.TABLE", right))
+        assert_stopped_before_reading(
+            rig, rf"\[{right.upper()}\] privilege on \[{rig.db}/t", table_type="acid", mode="append"
+        )
+    grant_only_the_documented(rig)
+    rig.publish("t", table_type="acid", mode="append")
+    assert rig.rows("t") == [(1,), (2,)]
+
+
 @contextmanager
 def warehouse_closed_to(rig, user, rights):
     rig.hadoop("fs", "-setfacl", "-m", f"user:{user}:{rights},default:user:{user}:{rights}", WAREHOUSE)
@@ -151,6 +172,25 @@ def test_a_mask_or_filter_on_our_user_stops_an_append_and_a_merge(rig):
     assert rig.rows("appended") == rig.rows("merged") == [(1, "a@b"), (2, "a@b")]
 
 
+def mask_for_the_analyst(rig):
+    ours = [policy for policy in POLICIES if "analyst" not in policy["users"]]
+    masked = {"users": ["analyst"], "on": f"{rig.db}.t", "mask": {"email": "mask(email)"}}
+    rig.policies(*ours, masked, {"users": ["analyst"], "on": f"{rig.db}.*", "allow": ["select"]})
+
+
+def seen_by_the_analyst(rig):
+    """The rows of each table, by the last word of its name."""
+    tables = [f"{rig.db}.{name}" for name in rig.tables()] + [f"bq2hive_{rig.db}.{n}" for n in rig.working_tables()]
+    seen = {}
+    for table in (table for table in tables if "bq2hive_run_" not in table):
+        try:
+            seen[table.rpartition("_")[2]] = analyst.query(rig.root, f"SELECT * FROM {table}", user="analyst")
+        except Failed as error:
+            assert "Permission denied: user [analyst]" in error.cause
+            seen[table.rpartition("_")[2]] = []
+    return seen
+
+
 @pytest.mark.parametrize(
     "options", [{"force": True}, pytest.param({"mode": "append", "route": "jdbc"}, marks=pytest.mark.long)], ids=str
 )
@@ -158,29 +198,37 @@ def test_at_no_point_of_a_load_does_any_table_show_an_analyst_a_masked_value(rig
     """A kill leaves what stands after some statement, so the analyst looks after each."""
     rig.load("t", "id INT64, email STRING", ids(1, email="secret"))
     rig.publish(**options)
-    ours = [policy for policy in POLICIES if "analyst" not in policy["users"]]
-    masked = {"users": ["analyst"], "on": f"{rig.db}.t", "mask": {"email": "mask(email)"}}
-    rig.policies(*ours, masked, {"users": ["analyst"], "on": f"{rig.db}.*", "allow": ["select"]})
-    real_run, seen, tried = Hive._run, set(), set()
+    mask_for_the_analyst(rig)
+    real_run, looks = Hive._run, []
 
     def run(hive, sql, *arguments, **more):
         rows = real_run(hive, sql, *arguments, **more)
         if sql.startswith(("CREATE", "ALTER", "INSERT")) and "__bq2hive_" in sql[:200]:
-            tables = [f"{rig.db}.{name}" for name in rig.tables()] + [
-                f"bq2hive_{rig.db}.{n}" for n in rig.working_tables()
-            ]
-            for table in (table for table in tables if "bq2hive_run_" not in table):
-                tried.add(table.rpartition("_")[2])
-                try:
-                    seen.update(analyst.query(rig.root, f"SELECT * FROM {table}", user="analyst"))
-                except Failed as error:
-                    assert "Permission denied: user [analyst]" in error.cause
+            looks.append(seen_by_the_analyst(rig))
         return rows
 
     monkeypatch.setattr(Hive, "_run", run)
     rig.load("t", "id INT64, email STRING, more INT64", ids(2, email="secret"))
     rig.publish(**options)
-    assert {"new", "old"} <= tried and {row[1] for row in seen} == {"xxxxxx"}
+    assert {"new", "old"} <= {name for look in looks for name in look}
+    assert {row[1] for look in looks for rows in look.values() for row in rows} == {"xxxxxx"}
+
+
+@pytest.mark.long
+def test_after_no_kill_does_any_table_show_an_analyst_a_masked_value(rig):
+    rig.load("t", "id INT64, email STRING, d DATE", ids(1, email="secret", d="2024-01-01"), **by_day("d"))
+    rig.publish()
+    mask_for_the_analyst(rig)
+    arguments, looks = ["run", rig.manifest(), "--force", "--all", "--site", rig.site()], []
+    # Points come in pairs, before and after each call. A run that ends by itself has passed them all.
+    for point in itertools.count(2, 2):
+        if not subprocess.run([sys.executable, KILLED_RUN, "SIGKILL", str(point), *arguments]).returncode:
+            break
+        looks.append(seen_by_the_analyst(rig))
+        rig.run()
+    print("KILLS", len(looks))
+    assert {"new", "old"} <= {name for look in looks for name in look}
+    assert {row[1] for look in looks for rows in look.values() for row in rows} == {"xxxxxx"}
 
 
 def test_a_reload_writes_no_policy_and_finishes_a_swap_begun_beside_the_table(rig):

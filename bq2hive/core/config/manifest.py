@@ -87,6 +87,10 @@ class Options(Section):
     """Keep the largest subtrees as JSON text until no column's Hive type is longer than this."""
     partition_by: Annotated[list[PartitionBy], OneOrMany] | None = None
     """Without it, as in BigQuery. [] for none."""
+    sort_by: ColumnNames | None = None
+    """The order of the rows in each file. Without it, BigQuery's clustering. [] for none."""
+    statistics: bool = False
+    """Have Hive compute the table's and its columns' statistics after each load."""
     missing: Annotated[Literal["ask", "keep", "drop"], AnyCase] = "ask"
     """What to do with rows whose partition or shard has gone from BigQuery."""
     shards: Annotated[Literal["fold", "separate"], AnyCase] = "fold"

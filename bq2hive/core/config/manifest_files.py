@@ -16,7 +16,7 @@ from bq2hive.core.errors import UsageError
 MAX_ROWS = 50_000
 _DELIMITERS = (",", ";", "\t", "|")
 _NAME_PARTS = ("project", "dataset", "table")
-_LISTS = ("columns", "exclude", "keys", "partition_by")
+_LISTS = ("columns", "exclude", "keys", "partition_by", "sort_by")
 _REMARKS = ("comment", "comments", "note", "notes", "owner", "remarks")
 _TITLE_LINES = 20
 

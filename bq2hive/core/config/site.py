@@ -31,6 +31,7 @@ def _variable_name(name: str) -> str:
 
 Engine = Annotated[Literal["arrow", "spark"], AnyCase]
 Transfer = Annotated[Literal["distcp", "gsutil", "gcloud", "sftp"], AnyCase]
+Reader = Annotated[Literal["hive", "spark", "trino", "impala"], AnyCase]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
@@ -252,6 +253,8 @@ class Site(Section):
     bandwidth: Size | None = None
     """Bytes a second for all copies to the cluster together."""
     warehouse: Annotated[str, _folder_uri("hdfs:///data/bigquery", r"[a-z0-9]+://[\w.:@-]*/[\w.=@+-]+")] | None = None
+    readers: Annotated[list[Reader], OneOrMany] = ["hive", "spark", "trino"]
+    """The engines that will query the tables. Hive is always one."""
     prices: Prices = Field(default_factory=Prices)
     tuning: Tuning = Field(default_factory=Tuning)
     state_dir: LocalPath = Field(Path(".bq2hive"), validate_default=True)

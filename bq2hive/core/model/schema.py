@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from bq2hive.core.model.traits import primary_key_of, traits_of
+
 _STANDARD_NAMES = {
     "INTEGER": "INT64",
     "FLOAT": "FLOAT64",
@@ -126,6 +128,9 @@ class SourceTable:
     staleness: str = ""
     biglake: bool = False
     row_policies: Literal["none", "some", "unknown"] = "none"
+    clustering: tuple[str, ...] = ()
+    primary_key: tuple[str, ...] = ()
+    traits: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def from_api(cls, name: TableName, resource: Mapping[str, Any] | Sequence[Any]) -> SourceTable:
@@ -154,6 +159,9 @@ class SourceTable:
             location=table.get("location"),
             staleness=staleness if re.search("[1-9]", staleness := table.get("maxStaleness") or "") else "",
             biglake="connectionId" in table.get("externalDataConfiguration", ()),
+            clustering=tuple((table.get("clustering") or {}).get("fields", ())),
+            primary_key=tuple(primary_key_of(table)),
+            traits=traits_of(table),
         )
 
     @property

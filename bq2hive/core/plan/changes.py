@@ -84,6 +84,11 @@ class UpdateLedger(Change):
 
 
 @dataclass(frozen=True)
+class ComputeStatistics(Change):
+    pass
+
+
+@dataclass(frozen=True)
 class RunAfterPublish(Change):
     """The site's `hive.after_publish`, with `{table}` still in them."""
 

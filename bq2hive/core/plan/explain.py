@@ -50,6 +50,7 @@ _WORDS = {
     Why.DROPPED_IN_HIVE: "partitions were dropped in Hive",
     Why.LEFT_DROPPED: "partitions dropped in Hive stay out",
     Why.DEFINITION_CHANGED: "its definition changed",
+    Why.STATISTICS_DUE: "its statistics are still to be computed",
     Why.AFTER_PUBLISH_DUE: "`hive.after_publish` is still to be run",
 }
 _LEFT_BEHIND = {
@@ -122,6 +123,8 @@ def _about_lost_rows(plan: TablePlan) -> Iterator[str]:
     added = plan.facts.hive.partitions - old.locations.keys()
     if added and old.definition.keys and plan.facts.force and find(plan.changes, RebuildTable):
         yield f"--force drops what was added in Hive, and no rollback restores it: {_partitions(old, added)}."
+    if plan.facts.force and plan.action == "reload":
+        yield "--force discards any rows that were written to it in Hive."
     if plan.retained:
         yield f"Kept although gone from BigQuery: {a_few(sorted(plan.retained))}."
     gone = sorted(key for key in plan.dropped if old.units[key].rows != 0)

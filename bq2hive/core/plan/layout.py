@@ -35,10 +35,7 @@ class Layout:
     bucket_by: tuple[str, ...] = ()
     bucket_count: int = 0
     table_type: str = "external"
-
-    @property
-    def flat(self) -> bool:
-        return not any(column.repeated or column.fields for column in self.columns)
+    sort_by: tuple[str, ...] = ()
 
     def key_columns(self, with_column: Collection[str] = ()) -> set[str]:
         """The columns that exist in Hive only as partition keys."""
@@ -107,7 +104,7 @@ def build_layout(table: SourceTable, options: Options, names: Mapping[str, Mappi
         layout,
         columns=tuple(sorted(columns, key=lambda c: (c.name in only_keys, c.name in only_keys and c.type != "string"))),
     )
-    return _with_buckets(layout, options)
+    return replace(_with_buckets(layout, options), sort_by=_sort_columns(table, layout, options))
 
 
 def select_fields(fields: Sequence[Field], options: Options) -> tuple[Field, ...]:
@@ -203,6 +200,20 @@ def _with_buckets(layout: Layout, options: Options) -> Layout:
             cause = f"`buckets` names {column.source.name}, which is an array, a struct or a partition key."
             raise Refused(cause, "Choose another column.", "bad_option")
     return replace(layout, bucket_by=tuple(column.name for column in columns), bucket_count=options.buckets.count)
+
+
+def _sort_columns(table: SourceTable, layout: Layout, options: Options) -> tuple[str, ...]:
+    """A clustering column that is not moved is passed over, and so is one that is the same throughout a partition."""
+    if options.sort_by is None:
+        moved = {column.source.name.lower(): column for column in layout.columns if not column.fields}
+        columns = [moved[name.lower()] for name in table.clustering if name.lower() in moved]
+    else:
+        columns = [layout.column(name, "sort_by") for name in options.sort_by]
+    for column in columns:
+        if column.repeated or column.fields:
+            cause = f"`sort_by` names {column.source.name}, which is an array or a struct."
+            raise Refused(cause, "Choose another column.", "bad_option")
+    return tuple(dict.fromkeys(column.name for column in columns if column.name not in layout.key_columns()))
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

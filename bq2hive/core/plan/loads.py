@@ -9,7 +9,7 @@ from posixpath import basename
 
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import paths_of
-from bq2hive.core.model.types import hive_columns_of
+from bq2hive.core.model.types import hive_columns_of, source_paths
 from bq2hive.core.plan import watermarks
 from bq2hive.core.plan.changes import RunAfterPublish, find
 from bq2hive.core.plan.guard import reach_of
@@ -19,7 +19,7 @@ from bq2hive.core.plan.units import unit_of
 from bq2hive.core.sql.digest import total_digest
 from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit, files_signature
 from bq2hive.core.values.encodings import Encoding
-from bq2hive.core.values.hazards import Findings
+from bq2hive.core.values.hazards import CLOCK_GAP, TIME_SPANS, Findings
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Values, folder_name, sort_key, too_many_partitions
 
 
@@ -92,6 +92,8 @@ def next_load(
         mode=mode.name,
         has_history=mode.keeps_old_rows and (base is not None or picks_rows),
         hazards=tuple(sorted({*findings_that_matter(plan, written), *(base.hazards if base else ())})),
+        odd_times=_odd_times(plan, written),
+        traits=dict(plan.table.traits),
         units=_units(plan, written, partitions),
         partitions=partitions,
         fingerprint=plan.facts.fingerprint,
@@ -102,6 +104,16 @@ def next_load(
         view_sql=plan.table.view_sql,
         verdict=verdict if verdict and verdict.status == "differs" else None,
     )
+
+
+def _odd_times(plan: TablePlan, written: Written) -> dict[str, tuple[str, ...]]:
+    base, paths = plan.builds_on, source_paths(plan.layout.columns)
+    found = defaultdict(set, {kind: set(known) for kind, known in base.odd_times.items()} if base else {})
+    unknown = {hazard.kind for hazard in base.hazards} - found.keys() if base else set()
+    for hazard, examples in findings_that_matter(plan, written).items():
+        if hazard.kind in (*TIME_SPANS, CLOCK_GAP) and hazard.kind not in unknown:
+            found[hazard.kind].update(paths.get(path, path) for path in examples)
+    return {kind: tuple(sorted(found[kind])) for kind in sorted(found)}
 
 
 def _staying_partitions(plan: TablePlan) -> list[Partition]:

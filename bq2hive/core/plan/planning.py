@@ -10,8 +10,8 @@ from dataclasses import replace
 from bq2hive.core.errors import Refused
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import SourceTable
-from bq2hive.core.plan import guard, resync, watermarks
-from bq2hive.core.plan.changes import CreateTable, RunAfterPublish, UpdateLedger
+from bq2hive.core.plan import guard, resync, statistics, watermarks
+from bq2hive.core.plan.changes import ComputeStatistics, CreateTable, RunAfterPublish, UpdateLedger
 from bq2hive.core.plan.layout import build_layout
 from bq2hive.core.plan.reasons import Reason, Why
 from bq2hive.core.plan.records import TableFacts, TablePlan
@@ -26,8 +26,12 @@ def plan_table(facts: TableFacts) -> TablePlan:
     plan, ledger = compare(facts), facts.hive.ledger
     if ledger and ledger.paused:
         plan = replace(plan, changes=(), reasons=())
-    statements = tuple(facts.site.hive.after_publish)
-    if statements and (plan.changes or (ledger and ledger.after_publish_due)):
+    loads, statements = bool(plan.changes), tuple(facts.site.hive.after_publish)
+    lacks_statistics = ledger and not ledger.paused and statistics.are_due(ledger, facts.hive.properties)
+    if facts.request.options.statistics and (loads or lacks_statistics):
+        reasons = plan.reasons or (Reason(Why.STATISTICS_DUE),)
+        plan = replace(plan, changes=(*plan.changes, ComputeStatistics()), reasons=reasons)
+    if statements and (loads or (ledger and ledger.after_publish_due)):
         reasons = plan.reasons or (Reason(Why.AFTER_PUBLISH_DUE),)
         plan = replace(plan, changes=(*plan.changes, RunAfterPublish(statements)), reasons=reasons)
     return replace(plan, reads=reads_of(plan, plan.changed, _condition(plan)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bq2hive.core.plan import loads, switching
-from bq2hive.core.plan.changes import RunAfterPublish, UpdateLedger, find
+from bq2hive.core.plan import loads, statistics, switching
+from bq2hive.core.plan.changes import ComputeStatistics, RunAfterPublish, UpdateLedger, find
 from bq2hive.core.plan.choice import Choice
 from bq2hive.core.plan.hive_table import HiveEdits
 from bq2hive.core.plan.operations import Operation, Statement, drop_working_tables
@@ -22,6 +22,7 @@ LOAD_ID = "LOAD_ID"
 def operations(plan: TablePlan, choice: Choice, edits: HiveEdits) -> list[Operation]:
     """Partitions that only the rows can tell of are left out: those of custom keys, and BigQuery's NULL one."""
     target, table, ledger, listed = plan.request.target, plan.facts.hive, plan.ledger, list[Operation]()
+    properties = table.properties
     if find(plan.changes, UpdateLedger):
         partitions = foreseen_partitions([plan.units[key] for key in plan.changed], plan.layout)
         written, working_tables = Written(files=[_file("", values) for values in partitions]), list[str]()
@@ -34,7 +35,9 @@ def operations(plan: TablePlan, choice: Choice, edits: HiveEdits) -> list[Operat
             publication = publication_of_files(plan, LOAD_ID, choice.final, written, verify=False)
         publication = publication.given(edits, plan.facts.force)
         listed += [*publication.build(table), *publication.switch(table), *drop_working_tables(target, working_tables)]
-        ledger = publication.ledger
+        ledger, properties = publication.ledger, {} if publication.swaps(table) else properties
+    if ledger and find(plan.changes, ComputeStatistics):
+        listed += statistics.compute(target, ledger, properties)
     if ledger and (due := find(plan.changes, RunAfterPublish)):
         listed += switching.after_publish(target, ledger, due.statements)
     return listed
@@ -51,7 +54,7 @@ def _rewrite(plan: TablePlan, choice: Choice, written: Written, edits: HiveEdits
         sent = [Statement(textrows.create_lines_table(lines)), Statement(insert)]
         definition = plan.layout.definition(choice.final.format, loads.keys_with_column(plan, written))
         incoming = text_rows(plan, "text_RUN", "TEXT_TABLE_FOLDER", definition, ["CHUNK"])
-    return sent, Rewrite(plan, LOAD_ID, choice.final, written, incoming, edits)
+    return sent, Rewrite(plan, LOAD_ID, choice.final, written, incoming, edits, choice.converts)
 
 
 def _touched(rewrite: Rewrite, partitions: Sequence[Values]) -> Touched:

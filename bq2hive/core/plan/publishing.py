@@ -18,7 +18,7 @@ from bq2hive.core.model.types import only_paths
 from bq2hive.core.plan import loads
 from bq2hive.core.plan.changes import AddColumns, ReplacePartitions, find
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
-from bq2hive.core.plan.modes import Combining, Merge
+from bq2hive.core.plan.modes import AddFiles, Combining, Merge
 from bq2hive.core.plan.operations import CheckDigests, CheckSamples, Digests, Operation, Statement, statements
 from bq2hive.core.plan.records import TablePlan, Written
 from bq2hive.core.plan.switching import Proof, Publication, as_written, external_table
@@ -108,6 +108,7 @@ class Rewrite:
     written: Written
     incoming: Incoming
     edits: HiveEdits
+    converts: bool = False
 
     @cached_property
     def definition(self) -> Definition:
@@ -117,7 +118,7 @@ class Rewrite:
     def whole(self) -> bool:
         """Files that Hive wrote lack a key's column, so if it must now stay in the table, all are written again."""
         old = self.plan.builds_on
-        return old is None or loads.keys_with_column(self.plan, self.written) != old.keys_with_column
+        return old is None or self.converts or loads.keys_with_column(self.plan, self.written) != old.keys_with_column
 
     @property
     def output(self) -> Target:
@@ -157,7 +158,7 @@ class Rewrite:
         expected = select if only_new else touched.digests
         return [
             Statement(create),
-            Statement(rewrite_sql.insert(self.output, definition, select), starts_a_job=True),
+            Statement(rewrite_sql.insert(self.output, definition, select + self._order), starts_a_job=True),
             CheckDigests(hiveql.table_name(self.output), definition, self.plan.layout.columns, expected),
         ]
 
@@ -188,6 +189,11 @@ class Rewrite:
         if self._writes(touched) and self.output == self.plan.request.target.working("out"):
             names.append("out")
         return names
+
+    @property
+    def _order(self) -> str:
+        is_a_union = isinstance(self.plan.mode, AddFiles) and self.plan.builds_on is not None
+        return rewrite_sql.in_order(self.definition, self.plan.layout.sort_by, is_a_union)
 
     @property
     def _folder(self) -> str:

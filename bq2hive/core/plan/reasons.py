@@ -46,6 +46,7 @@ class Why(Enum):
     LEFT_DROPPED = auto()
 
     DEFINITION_CHANGED = auto()
+    STATISTICS_DUE = auto()
     AFTER_PUBLISH_DUE = auto()
 
 

@@ -32,6 +32,7 @@ from bq2hive.core.stored.ledger import Ledger, Load
 from bq2hive.core.values.encodings import HiveProfile
 from bq2hive.core.values.hazards import Findings
 from bq2hive.core.values.partitions import Values, sort_key
+from bq2hive.core.values.readers import Readers
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class TableFacts:
     snapshot_ms: int | None = None
     force: bool = False
     must_reload: Why | None = None
+    readers: Readers = field(default_factory=Readers)
 
     @property
     def published(self) -> Load | None:

@@ -216,13 +216,15 @@ def misreads_additions(plan: TablePlan, old: Load, profile: HiveProfile) -> bool
 def _drift_that_reaches_old_files(plan: TablePlan, old: Load) -> Iterator[Reason]:
     columns, profile = plan.layout.columns, plan.facts.profile
     in_hive = hive_columns_of(columns)
-    if widened := tuple(p for p, (_, kind) in in_hive.items() if old.hive_columns.get(p, ("", kind))[1] != kind):
-        yield Reason(Why.WIDENED, widened)
+    before = {path: kind for path, (_, kind) in old.hive_columns.items()}
+    if widened := [path for path, (_, kind) in in_hive.items() if before.get(path, kind) != kind]:
+        yield Reason(Why.WIDENED, tuple(f"{path} ({before[path]} in Hive)" for path in widened))
     added = added_paths(plan, old)
     # A table whose files Hive owns can only gain whole columns, at its end.
     in_place = plan.layout.table_type == "external" or not (old.keys_with_column or any("." in p for p in added))
-    # Hive 4 matches ORC columns by position, and would take a new one for the string key at the end of the old files.
-    in_place &= old.definition.format != "orc" or all(key.rule != "column" or key.type != "string" for key in old.keys)
+    # A reader that matches columns by position would take a new one for the string key at the end of the old files.
+    by_position = old.definition.format == "orc" or "impala" in plan.facts.readers.names
+    in_place &= not (by_position and any(key.has_a_spare_column for key in old.keys))
     if added and (not in_place or (profile and misreads_additions(plan, old, profile))):
         yield Reason(Why.ADDITION_MISREAD, tuple(added))
     if old.partitioning != plan.table.partitioning and not plan.mode.keeps_old_rows:

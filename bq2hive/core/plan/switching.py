@@ -73,10 +73,10 @@ class Publication:
         """Makes the shadow table and checks it. Readers see nothing of this."""
         load, shadow, edits = self.ledger.current, self.target.working("new"), self.edits
         if not load.definition.external:
-            assert self.shadow_is_filled == self._swaps(table), "Only Hive can fill a managed table"
+            assert self.shadow_is_filled == self.swaps(table), "Only Hive can fill a managed table"
             return [CheckComments(shadow, load.definition)] if self.shadow_is_filled else []
         definition, locations, properties = load.definition, load.locations, {}
-        if self._swaps(table):
+        if self.swaps(table):
             definition, properties = edits.carried_into(definition), self._properties(table)
             locations = {values: added.location for values, added in edits.added_partitions.items()} | locations
         elif table.ledger:
@@ -87,14 +87,14 @@ class Publication:
         return [
             *external_table(shadow, definition, load.location, locations, properties),
             CheckPartitions(shadow, definition, frozenset(locations)),
-            *([CheckComments(shadow, definition)] if self._swaps(table) else []),
+            *([CheckComments(shadow, definition)] if self.swaps(table) else []),
             *self._checks(shadow, definition, locations),
         ]
 
     def switch(self, table: HiveTable) -> list[Operation]:
         """From its first statement on, a later run can finish what this one leaves."""
         target, load = self.target, self.ledger.current
-        if self._swaps(table):
+        if self.swaps(table):
             labels = [hiveql.set_properties(target.working("new"), self._properties(table))]
             return [*statements(labels if self.shadow_is_filled else ()), *_swap(target, table)]
         assert table.ledger
@@ -112,7 +112,7 @@ class Publication:
         tidy = [Statement(hiveql.drop_table(target.working("new")))] if self.build(table) else []
         return [*tidy, announce, *switch_in_place(target, old, self.ledger, table.partitions)]
 
-    def _swaps(self, table: HiveTable) -> bool:
+    def swaps(self, table: HiveTable) -> bool:
         return not table.ledger or find(self.changes, RebuildTable) is not None
 
     def _properties(self, table: HiveTable) -> dict[str, str]:

@@ -127,6 +127,13 @@ def forget_statistics(target: Target, keys: Sequence[str], values: Values) -> st
     return f"ALTER TABLE {table_name(target)} {partition_spec(keys, values)} {FORGET_STATISTICS}"
 
 
+def analyse(target: Target, keys: Sequence[str], values: Values | None, columns: Sequence[str]) -> list[str]:
+    """Without `values`, of every partition. The first takes rows and sizes from the files' footers, with no job."""
+    spec = "" if not keys else f" {partition_spec(keys, values)}" if values else f" PARTITION ({names(keys)})"
+    basic = f"ANALYZE TABLE {table_name(target)}{spec} COMPUTE STATISTICS"
+    return [basic, f"{basic} FOR COLUMNS {names(columns)}"] if columns else [basic]
+
+
 def partition_spec(keys: Sequence[str], values: Values) -> str:
     pairs = (f"{quote(key)}={_partition_value(value)}" for key, value in zip(keys, values, strict=True))
     return f"PARTITION ({', '.join(pairs)})"

@@ -44,12 +44,15 @@ class Leaf(NamedTuple):
 
 
 def telling_rows_first(rows: pa.Table) -> tuple[pa.Table, int]:
-    """Moves to the front, for each leaf, a row in which it is not NULL. Returns how many rows to read back."""
+    """Returns how many rows to read back, among them for each leaf one in which it is not NULL.
+
+    Such rows are moved to the front only if they are not near it, since the rows may have been sorted.
+    """
     first = min(_FIRST_ROWS, len(rows))
     found = {row for column in rows.columns for row in _first_filled(column.chunk(0)) if row >= first}
     later = sorted(found)[: _MOST_ROWS - first]
-    if not later:
-        return rows, first
+    if not later or later[-1] < _MOST_ROWS:
+        return rows, later[-1] + 1 if later else first
     starts, ends = [first, *(row + 1 for row in later)], [*later, len(rows)]
     pieces = [rows.slice(0, first), *(rows.slice(row, 1) for row in later)]
     pieces += [rows.slice(start, end - start) for start, end in zip(starts, ends, strict=True)]

@@ -113,6 +113,15 @@ def select_all(table: Target, definition: Definition) -> str:
     return f"SELECT {all_columns(definition)} FROM {table_name(table)}"
 
 
+def in_order(definition: Definition, sort_by: Sequence[str], is_a_union: bool = False) -> str:
+    """What follows the SELECT of an insert. Buckets have an order of their own."""
+    if sort_by and not definition.bucket_by:
+        spread = f"\nDISTRIBUTE BY {names(definition.key_names)}" if definition.keys else ""
+        return f"{spread}\nSORT BY {names([*definition.key_names, *sort_by])}"
+    # On Tez each side of a bare UNION ALL gets a subfolder, whose rows Spark and Trino miss.
+    return f"\nDISTRIBUTE BY hash({quote((*definition.keys, *definition.columns)[0].name)})" if is_a_union else ""
+
+
 def insert(target: Target, definition: Definition, select: str, how: str = "OVERWRITE") -> str:
     partition = f" PARTITION ({names(definition.key_names)})" if definition.keys else ""
     return f"INSERT {how} TABLE {table_name(target)}{partition}\n{select}"

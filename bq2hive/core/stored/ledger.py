@@ -99,6 +99,8 @@ class Load:
     has_history: bool = False
     """Rows were appended or merged since the last full load."""
     hazards: tuple[Hazard, ...] = ()
+    odd_times: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each unusual kind of date or time, the paths that hold it."""
     units: dict[str, Unit] = field(default_factory=dict)
     partitions: tuple[Partition, ...] = ()
     fingerprint: str | None = None
@@ -108,6 +110,7 @@ class Load:
     digest: Digest | None = None
     """That of all the source's rows, where a full load took it."""
     view_sql: str = ""
+    traits: dict[str, str] = field(default_factory=dict)
     verdict: Verdict | None = None
 
     @property
@@ -148,6 +151,8 @@ class Ledger:
         packed = lzma.compress(to_json(self, exclude_defaults=True), filters=_PACKING)
         chunks = in_chunks(HEADER, base64.b64encode(packed).decode().translate(_HIDE_WORDS))
         for_people = {"bq2hive.source": self.source, "bq2hive.load": self.current.id}
+        if any(load.traits for load in self.loads):
+            for_people["bq2hive.bigquery"] = _as_one_property(self.current.traits)
         if self.current.view_sql:
             sql = in_chunks("bq2hive.view_sql", self.current.view_sql, _CHUNK // 4)
             for_people |= {"bq2hive.view_sql.parts": str(len(sql))} | sql
@@ -175,6 +180,14 @@ class Ledger:
         except (KeyError, TypeError, ValueError, lzma.LZMAError):
             remedy = "Restore its bq2hive.ledger properties, or drop the table (its files stay) and run again."
             raise Refused(f"The ledger of {target} is damaged.", remedy, "damaged_ledger") from None
+
+
+def _as_one_property(texts: Mapping[str, str]) -> str:
+    """As JSON. The ledger has in full whatever is cut here."""
+    longest = _CHUNK
+    while len(text := json.dumps({name: value[:longest] for name, value in texts.items()})) > _CHUNK:
+        longest //= 2
+    return text
 
 
 def without_ledger(statement: str) -> str:

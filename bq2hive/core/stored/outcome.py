@@ -17,7 +17,8 @@ _UNHAPPY = ("refused", "failed", "differs", "source_changed")
 class Outcome:
     """`checks` maps each check that passed to its time, and `stages` each stage to its start and end (Unix seconds).
 
-    `examples` holds row values. It is for the terminal, and is left out of every stored form.
+    `warnings` are those of the `notes` that every command prints. `examples` holds row values. It is for the
+    terminal, and is left out of every stored form.
     """
 
     source: str
@@ -47,6 +48,7 @@ class Outcome:
     renames: dict[str, str] = field(default_factory=dict)
     kept_as_text: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     checks: dict[str, float] = field(default_factory=dict)
     stages: dict[str, tuple[float, float]] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
@@ -55,6 +57,11 @@ class Outcome:
     @property
     def unhappy(self) -> bool:
         return self.status in _UNHAPPY
+
+    def warn(self, lines: list[str]) -> None:
+        """In place of any earlier warnings."""
+        self.notes = [note for note in self.notes if note not in self.warnings] + lines
+        self.warnings = lines
 
     def fail(self, error: Bq2HiveError) -> Outcome:
         self.status = "refused" if isinstance(error, Refused) else "failed"

@@ -80,6 +80,15 @@ def map_table_leaves(rows: pa.Table, change: Callable[[pa.Array], pa.Array], *ty
     return pa.Table.from_arrays(columns, rows.column_names)
 
 
+def in_microseconds(rows: pa.Table) -> pa.Table:
+    """Cuts off whatever is finer."""
+
+    def cast(leaf: pa.Array) -> pa.Array:
+        return leaf.cast(pa.timestamp("us"), safe=False) if pa.types.is_timestamp(leaf.type) else leaf
+
+    return map_table_leaves(rows, cast, "timestamp")
+
+
 def numbers(array: pa.Array) -> np.ndarray:
     """A date's days, a timestamp's microseconds or a double's bits, with 0 for NULL."""
     return np.asarray(array.view(pa.int32() if pa.types.is_date32(array.type) else pa.int64()).fill_null(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,11 +59,21 @@ class EncodingSupport:
 
 @dataclass(frozen=True)
 class HiveProfile:
-    """`readings` holds the usable encodings, best first. `codecs` holds, for each format, those that Hive reads."""
+    """`readings` holds the usable encodings, best first. `codecs` holds, for each format, those that Hive reads.
+
+    With a `scope`, it says nothing of other hazards than those, and those of scalar columns.
+    """
 
     readings: tuple[EncodingSupport, ...]
     codecs: dict[str, tuple[str, ...]]
     zone: str | None = None
+    scope: frozenset[Hazard] | None = None
+
+    def covers(self, hazards: Collection[Hazard] | None) -> bool:
+        """None stands for every hazard."""
+        if self.scope is None or hazards is None:
+            return self.scope is None
+        return all(hazard.place == "column" or hazard in self.scope for hazard in hazards)
 
     def reading(self, name: str) -> EncodingSupport | None:
         return next((reading for reading in self.readings if reading.encoding.name == name), None)
@@ -71,9 +82,9 @@ class HiveProfile:
         return [reading for reading in self.readings if wanted_format in ("auto", reading.encoding.format)]
 
     def codec(self, file_format: str, wanted: str) -> str:
-        """zstd is both smaller and quick to write. gzip is small but several times slower, so it must be asked for."""
-        readable = self.codecs[file_format]
-        return next((codec for codec in (wanted, "zstd", "snappy", "gzip") if codec in readable), "none")
+        return next(
+            (codec for codec in (wanted, *_BEST_CODECS[file_format]) if codec in self.codecs[file_format]), "none"
+        )
 
     @property
     def zone_to_search(self) -> str | None:
@@ -83,6 +94,8 @@ class HiveProfile:
 
 
 CODECS = ("zstd", "snappy", "gzip")
+# zstd is both small and quick to write. gzip is slow, but with Snappy ORC is a quarter larger than Parquet.
+_BEST_CODECS = {"parquet": CODECS, "orc": ("zstd", "gzip", "snappy")}
 FLAWLESS = HiveProfile(
     tuple(EncodingSupport(ENCODINGS[name]) for name in ("parquet-int64", "parquet-int96", "orc")),
     {"parquet": CODECS, "orc": CODECS},

@@ -254,6 +254,10 @@ def time_hazards(times: np.ndarray, family: str, zone: str | None) -> Iterator[t
             yield CLOCK_GAP, hits
 
 
+def is_utc(zone: str | None) -> bool:
+    return zone is not None and ZoneInfo(zone).utcoffset(None) == timedelta()
+
+
 @lru_cache
 def clock_gaps(zone: str) -> np.ndarray:
     """The starts and ends, alternating, of the wall-clock times from 1900 to 2500 that a zone skips."""

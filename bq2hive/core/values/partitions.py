@@ -43,6 +43,11 @@ class Key:
     end: int = 0
     interval: int = 1
 
+    @property
+    def has_a_spare_column(self) -> bool:
+        """Files that bq2hive writes hold a string key too, after the table's columns. Those of Hive do not."""
+        return self.rule == "column" and self.type == "string"
+
 
 def derive(key: Key, source: pa.Array) -> tuple[pa.Array, bool]:
     """The key for each row, and whether the key tells every value of the source apart."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from itertools import cycle, islice
 from typing import Any
 
@@ -88,8 +89,10 @@ class Trial:
         return None if ordinary or leaf.family != "timestamp" else Hazard(leaf.family, self.hazard.place)
 
 
-def trials(zone: str | None, only_bigquerys: bool = False) -> dict[str, list[Trial]]:
-    """By the table that they are tried in, which is one for each place."""
+def trials(
+    zone: str | None, only_bigquerys: bool = False, scope: Collection[Hazard] | None = None
+) -> dict[str, list[Trial]]:
+    """By the table that they are tried in, one for each place. Scalar columns are tried whatever the `scope`."""
     designs = [*_designs(zone), *(() if only_bigquerys else _designs_of_other_writers())]
     tables: dict[str, list[Trial]] = {place: [] for place in PLACES}
     for number, (hazard, declared, stored, samples) in enumerate(designs):
@@ -98,9 +101,15 @@ def trials(zone: str | None, only_bigquerys: bool = False) -> dict[str, list[Tri
             name = f"{table}_{number}"
             named = [replace(column, name=name) if column else None for column in (declared, stored)]
             placed = Hazard(hazard.kind, in_table(hazard.place, table == "nested"))
-            tables[table].append(Trial(placed, named[0] or declared, named[1], values))
+            if scope is None or table == "column" or placed in scope:
+                tables[table].append(Trial(placed, named[0] or declared, named[1], values))
     # Added columns come last, as they do in a table that has drifted. Hive 4 matches ORC columns by position.
-    return {place: sorted(found, key=lambda trial: trial.stored is None) for place, found in tables.items()}
+    return {place: sorted(found, key=lambda trial: trial.stored is None) for place, found in tables.items() if found}
+
+
+@cache
+def every_hazard() -> frozenset[Hazard]:
+    return frozenset(trial.hazard for tried in trials(None).values() for trial in tried)
 
 
 def stored_rows(chosen: Sequence[Trial]) -> pa.Table:

@@ -43,8 +43,8 @@ def arrow_type(column: Column) -> pa.DataType:
     return pa.list_(element) if column.repeated else element
 
 
-def empty_table(columns: Sequence[Column]) -> pa.Table:
-    return pa.schema([(column.name, arrow_type(column)) for column in columns]).empty_table()
+def arrow_schema(columns: Sequence[Column]) -> pa.Schema:
+    return pa.schema([(column.name, arrow_type(column)) for column in columns])
 
 
 def hive_type_of(kind: pa.DataType) -> str:

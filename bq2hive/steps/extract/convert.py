@@ -1,4 +1,4 @@
-"""Writes staged Parquet files again in another encoding, which spares reading BigQuery a second time."""
+"""Writes staged files again in another encoding, which spares reading BigQuery a second time."""
 
 from __future__ import annotations
 
@@ -8,25 +8,32 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 
 from bq2hive.core.plan.records import StagedFile, Written
+from bq2hive.core.values.arrays import in_microseconds
 from bq2hive.core.values.encodings import Encoding
-from bq2hive.core.values.hazards import Hazard
+from bq2hive.core.values.hazards import CLOCK_GAP, Hazard
+from bq2hive.core.values.readers import EVERY_TIMESTAMP
 from bq2hive.steps.extract.filesink import FileSink, FileSpec
+from bq2hive.steps.extract.opening import open_file
 from bq2hive.steps.extract.write import chunks
 from bq2hive.systems.storage import Store
 
 
 def can_convert(encoding: Encoding, met: Collection[Hazard]) -> bool:
-    """Arrow reads ORC's timestamps as nanoseconds, which end in 2262, and Julian days would have to be counted back."""
-    recounted = encoding.julian and any(hazard.kind.endswith(("julian", "calendar_gap")) for hazard in met)
-    return encoding.format == "parquet" and not recounted
+    """Julian days would have to be counted back, and Arrow reads ORC's timestamps as nanoseconds."""
+    kinds = {hazard.kind for hazard in met}
+    if encoding.julian and any(kind.endswith(("julian", "calendar_gap")) for kind in kinds):
+        return False
+    return encoding.format == "parquet" or not kinds & (EVERY_TIMESTAMP - {"timestamp", CLOCK_GAP})
 
 
 def convert_file(store: Store, staged: StagedFile, spec: FileSpec) -> Written:
     sink = FileSink(spec, store)
     with store.open(f"{spec.wave}/{staged.path}") as file:
-        for rows in chunks(
-            pq.ParquetFile(file, coerce_int96_timestamp_unit="us").iter_batches(8192, use_threads=False)
-        ):
+        if staged.path.endswith(".orc"):
+            batches = open_file(file).batches
+        else:
+            batches = pq.ParquetFile(file, coerce_int96_timestamp_unit="us").iter_batches(8192, use_threads=False)
+        for rows in map(in_microseconds, chunks(batches)):
             sink.add([(staged.partition, rows)], rows.get_total_buffer_size())
     return sink.finish()
 

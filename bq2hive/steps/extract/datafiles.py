@@ -20,11 +20,20 @@ from bq2hive.systems.storage import Store
 
 _ORC_CODECS = {"gzip": "zlib", "none": "uncompressed"}
 _SAMPLED_VALUES = 8192
+_STRIPE_BYTES, _SORTED_STRIPE_BYTES = 32 << 20, 4 << 20
 
 
 class DataFile:
     def __init__(
-        self, store: Store, wave: str, path: str, partition: Values, like: pa.Table, encoding: Encoding, codec: str
+        self,
+        store: Store,
+        wave: str,
+        path: str,
+        partition: Values,
+        like: pa.Table,
+        encoding: Encoding,
+        codec: str,
+        is_sorted: bool = False,
     ) -> None:
         """`like` are rows of the kind that will be written."""
         self._path, self.partition, self._encoding = path, partition, encoding
@@ -36,7 +45,7 @@ class DataFile:
             self._in_dictionaries = {path for path, leaf in _leaves(like, _SAMPLED_VALUES) if _repetitive(leaf)}
             self._writer = _parquet(self._sink, like.schema, self._in_dictionaries, encoding, codec)
         else:
-            self._writer = _orc(self._sink, codec)
+            self._writer = _orc(self._sink, codec, _SORTED_STRIPE_BYTES if is_sorted else _STRIPE_BYTES)
 
     def takes(self, rows: pa.Table) -> bool:
         """Hive's vectorised reader fails on a row group whose dictionary is empty."""
@@ -102,6 +111,7 @@ def _parquet(
         compression=codec,
         compression_level=1 if codec in ("gzip", "zstd") else None,
         use_deprecated_int96_timestamps=encoding.int96,
+        version="1.0",  # older Impalas refuse a footer of version 2
         data_page_version="1.0",
         store_schema=False,
         write_batch_size=8192,
@@ -133,5 +143,12 @@ def _repetitive(values: pa.Array) -> bool:
     return 0 < len(values.unique()) <= 0.85 * (len(values) - values.null_count)
 
 
-def _orc(sink: Any, codec: str) -> orc.ORCWriter:
-    return orc.ORCWriter(sink, compression=_ORC_CODECS.get(codec, codec), stripe_size=32 << 20, batch_size=8192)
+def _orc(sink: Any, codec: str, stripe_bytes: int) -> orc.ORCWriter:
+    return orc.ORCWriter(
+        sink,
+        compression=_ORC_CODECS.get(codec, codec),
+        compression_block_size=256 << 10,
+        dictionary_key_size_threshold=0.8,  # as Hive's own writer has it; Arrow's default is no dictionary
+        stripe_size=stripe_bytes,
+        batch_size=8192,
+    )

@@ -22,6 +22,8 @@ from bq2hive.systems.storage import Store
 CHUNK_BYTES = 32 << 20
 # A piece this large is worth a row group of its own. Smaller ones wait for more of their partition.
 _DIRECT_BYTES = 8 << 20
+# A reader skips whole row groups, so those of sorted files are smaller.
+_SORTED_GROUP_BYTES = 16 << 20
 _MOST_IDLE_FILES = 8
 _MOST_SPILLED_BYTES = 8 << 30
 
@@ -40,6 +42,7 @@ class FileSpec:
     encoding: Encoding
     codec: str
     file_bytes: int
+    sort_by: tuple[str, ...] = ()
 
 
 class FileSink:
@@ -47,14 +50,14 @@ class FileSink:
         self._spec, self._store, self._map = spec, store, map_in_parallel
         self._lock = threading.Lock()
         self._idle: list[DataFile] = []
-        self._spill = Spill()
+        self._spill = Spill(spec.sort_by)
         self._written = Written()
 
     def add(self, pieces: Sequence[tuple[Values, pa.Table]], size: int) -> None:
         bytes_per_row = size / max(1, sum(len(rows) for _, rows in pieces))
         small = []
         for values, rows in pieces:
-            if len(rows) * bytes_per_row < _DIRECT_BYTES:
+            if self._spec.sort_by or len(rows) * bytes_per_row < _DIRECT_BYTES:
                 small.append((values, rows))
             elif file := self._write(self._idle_file(values), values, rows):
                 self._rest(file)
@@ -62,7 +65,7 @@ class FileSink:
         with self._lock:
             self._spill.add(small, size if small else 0)
             if self._spill.disk_bytes > _MOST_SPILLED_BYTES:
-                full, self._spill = self._spill, Spill()
+                full, self._spill = self._spill, Spill(self._spec.sort_by)
         if full:
             self._drain(full)
 
@@ -74,13 +77,13 @@ class FileSink:
     def _drain(self, spill: Spill) -> None:
         def write_partition(values: Values) -> None:
             file = self._idle_file(values)
-            for rows in spill.take(values, CHUNK_BYTES):
+            for rows in spill.take(values, _SORTED_GROUP_BYTES if self._spec.sort_by else CHUNK_BYTES):
                 file = self._write(file, values, rows)
             if file:
                 self._close(file)
 
         try:
-            partitions = sorted(spill.partitions, key=sort_key)
+            partitions = sorted(spill.close_for_adding(), key=sort_key)
             list((self._map if len(partitions) > 1 else map)(write_partition, partitions))
         finally:
             spill.close()
@@ -95,7 +98,7 @@ class FileSink:
         if file is None:
             name = f"part-{secrets.token_hex(8)}.{spec.encoding.format}"
             path = join(spec.folder, folder_name(spec.key_names, values), name)
-            file = DataFile(self._store, spec.wave, path, values, rows, spec.encoding, spec.codec)
+            file = DataFile(self._store, spec.wave, path, values, rows, spec.encoding, spec.codec, bool(spec.sort_by))
             rows = self._sampled(values, rows)
         file.write(rows)
         if file.size < spec.file_bytes:

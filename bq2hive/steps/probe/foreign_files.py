@@ -13,7 +13,7 @@ from pyarrow import orc
 
 from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import HiveColumn
-from bq2hive.core.values.arrays import is_collection, map_table_leaves
+from bq2hive.core.values.arrays import in_microseconds, is_collection
 from bq2hive.core.values.arrow_fields import plain_schema
 from bq2hive.core.values.encodings import HiveProfile
 from bq2hive.core.values.hazards import (
@@ -22,6 +22,7 @@ from bq2hive.core.values.hazards import (
     Hazard,
     find_hazards,
     is_nested,
+    is_utc,
     possible_hazards,
 )
 from bq2hive.core.values.shaping import ARROW_TYPES, hive_type_of
@@ -90,12 +91,9 @@ def doubts(footer: Footer, server: Server) -> set[Hazard]:
 
 
 def require_readable_values(path: str, file: IO[bytes], doubted: set[Hazard], zone: str | None) -> None:
-    def in_microseconds(leaf: pa.Array) -> pa.Array:
-        return leaf.cast(pa.timestamp("us"), safe=False) if pa.types.is_timestamp(leaf.type) else leaf
-
     try:
         for batch in open_file(file).plain_batches():
-            found = find_hazards(map_table_leaves(pa.table(batch), in_microseconds, "timestamp"), zone)
+            found = find_hazards(in_microseconds(pa.table(batch)), zone)
             _refuse(path, [f"{name} holds {hazard}" for hazard in sorted(doubted & {*found}) for name in found[hazard]])
     except (ValueError, pa.ArrowException, OSError):
         raise Refused(f"bq2hive cannot read the values of {path} to check them.", USE_IMPORT, "bad_file") from None
@@ -157,7 +155,7 @@ def _bad_columns(footer: Footer, server: Server) -> Iterator[str]:
         if column.physical_type == "INT96":
             by_java = metadata.created_by.startswith("parquet-mr")
             shifted = b"writer.time.zone" not in (metadata.metadata or {}) and (by_java or server.shifts_int96)
-        if shifted and server.zone not in ("UTC", "Etc/UTC", None):
+        if shifted and server.zone and not is_utc(server.zone):
             yield f"the timestamps in {name} would move to the zone {server.zone}"
         if logical.startswith("Timestamp") and not reads_new_types:
             yield f"{name} holds INT64 timestamps"

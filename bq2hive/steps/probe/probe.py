@@ -42,20 +42,20 @@ Trials = Mapping[str, Sequence[Trial]]
 
 @dataclass(frozen=True)
 class Probe:
-    """`scratch` is the start of the names of its tables. `places` are those in which it tries each value."""
+    """`scratch` is the start of the names of its tables. With a `scope`, it tries only those hazards."""
 
     site: Site
     hive: Hive
     hive_for_rows: Hive
     scratch: Target
     zone: str | None
-    places: Sequence[str]
+    scope: frozenset[Hazard] | None
 
     def of_our_files(self, waves: Waves) -> HiveProfile:
         waves.require_supported_hadoop()
-        trials = probe_rows.trials(self.zone)
-        rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in self.places}, trials["column"][:1]
-        files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in self.places}
+        trials = probe_rows.trials(self.zone, scope=self.scope)
+        rows, simplest = {place: probe_rows.stored_rows(trials[place]) for place in trials}, trials["column"][:1]
+        files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in trials}
         for codec in CODECS:
             files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
         readings: list[EncodingSupport] = []
@@ -63,9 +63,7 @@ class Probe:
             # Spark reads INT64 timestamps, which says nothing of the Hive that will read its tables.
             for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
                 if _worth_trying(encoding, readings):
-                    readings += self._examine(
-                        {p: f"{folder}/{encoding.name}-{p}" for p in self.places}, encoding, trials
-                    )
+                    readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in trials}, encoding, trials)
             codecs = {
                 f: tuple(c for c in CODECS if self._unpacks(f"{folder}/{f}-{c}", f, c, simplest)) for f in _FORMATS
             }
@@ -76,9 +74,9 @@ class Probe:
         staged = min(ours.candidates("parquet"), key=lambda reading: len(reading.misread_by_rows), default=None)
         if staged is None:
             return HiveProfile((), {}, self.zone)
-        lost, everything = staged.misread_by_rows, probe_rows.trials(self.zone)
-        trials = {place: [trial for trial in everything[place] if trial.hazard not in lost] for place in self.places}
-        flat = [trial for place in self.places for trial in trials[place]]
+        lost, everything = staged.misread_by_rows, probe_rows.trials(self.zone, scope=self.scope)
+        trials = {place: [trial for trial in everything[place] if trial.hazard not in lost] for place in everything}
+        flat = [trial for place in trials for trial in trials[place]]
         with (
             self._delivered(waves, {"rows": (probe_rows.stored_rows(flat), staged.encoding, "none")}) as folder,
             self._table(_definition(_stored(flat), "parquet"), f"{folder}/rows") as source,
@@ -86,8 +84,8 @@ class Probe:
             return self._rewritten(hiveql.table_name(source), trials, lost)
 
     def of_the_jdbc_route(self) -> HiveProfile:
-        hive, trials = self.hive, probe_rows.trials(self.zone, only_bigquerys=True)
-        flat = [trial for place in self.places for trial in trials[place]]
+        hive, trials = self.hive, probe_rows.trials(self.zone, only_bigquerys=True, scope=self.scope)
+        flat = [trial for place in trials for trial in trials[place]]
         spec, columns = TextSpec(self._new_name(), 1 << 20), _stored(flat)
         hive.scratch(textrows.create_lines_table(spec.table))
         try:
@@ -108,7 +106,7 @@ class Probe:
         for encoding in (encoding for encoding in ENCODINGS.values() if encoding.by_hive):
             with ExitStack() as tables:
                 locations, inserts = {}, []
-                for place in self.places:
+                for place in trials:
                     definition = replace(_definition(_stored(trials[place]), encoding.format), table_type="managed")
                     table = tables.enter_context(self._table(definition, None))
                     inserts.append(
@@ -135,10 +133,8 @@ class Probe:
         if not self._reads(locations["column"], encoding.format, trials["column"], only=essential):
             return []
         # On Tez a further session starts a master of its own, which takes longer than all of these jobs.
-        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(self.places)) as pool:
-            by_rows, by_jobs = (
-                frozenset().union(*found) for found in zip(*pool.map(in_place, self.places), strict=True)
-            )
+        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(trials)) as pool:
+            by_rows, by_jobs = (frozenset().union(*found) for found in zip(*pool.map(in_place, trials), strict=True))
         log.debug("As %s, this Hive misreads %s", encoding.name, sorted(by_rows | by_jobs))
         return [EncodingSupport(encoding, by_rows | by_jobs, by_rows)]
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import logging
 import re
 import zoneinfo
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed
@@ -13,7 +15,8 @@ from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
 from bq2hive.core.stored.json_records import from_json, to_json
 from bq2hive.core.values.encodings import ENCODINGS, EncodingSupport, HiveProfile, for_any_hive
-from bq2hive.core.values.hazards import PLACES
+from bq2hive.core.values.hazards import Hazard
+from bq2hive.core.values.readers import Readers
 from bq2hive.steps.probe.probe import Probe
 from bq2hive.steps.transfer.transfer import Waves
 from bq2hive.systems.hive import Hive
@@ -23,9 +26,9 @@ from bq2hive.systems.state import State
 
 log = logging.getLogger(__name__)
 # Raise this when the probe asks new questions, so that every site is asked them.
-_PROBE_VERSION = 3
+_PROBE_VERSION = 4
 _OLDEST_HIVE = (2, 3)
-_FLAT = "-flat"
+_IN_PART = "-part"
 _QUESTIONS = {"ours": "reads hard values", "hives": "writes hard values", "jdbc": "takes hard values as text"}
 _READER_SETTINGS = (
     "hive.execution.engine",
@@ -52,8 +55,9 @@ _ASSUMED = {False: _assumed("parquet-int96", "orc"), True: _assumed("parquet-by-
 class Profiles:
     def __init__(self, site: Site, hive: Hive, hive_for_rows: Hive, state: State) -> None:
         self._site, self._hive, self._hive_for_rows, self._state = site, hive, hive_for_rows, state
-        self._probes = {(kind, flat): Once[HiveProfile]() for kind in _QUESTIONS for flat in (False, True)}
+        self._probes = {kind + part: Once[HiveProfile]() for kind in _QUESTIONS for part in ("", _IN_PART)}
         self._found: dict[str, HiveProfile | None] = {}
+        self.expected: set[Hazard] = set()  # in any table of this run
 
     @once
     def server(self) -> tuple[str, str | None, str]:
@@ -69,16 +73,22 @@ class Profiles:
     def version(self) -> tuple[int, ...]:
         return _numbers_in(self.server[0])
 
-    def known(self, kind: str = "ours", flat: bool = False) -> HiveProfile | None:
-        """With `flat`, one that is only of scalar columns will do."""
-        return self._recalled(kind) or (self._recalled(kind + _FLAT) if flat else None)
+    @property
+    def readers(self) -> Readers:
+        return Readers(tuple(self._site.readers), self.server[1], self.version[0])
 
-    def known_or_assumed(self, route: str, flat: bool) -> ProfileOf:
-        return lambda by_hive: self.known(kind_of(route, by_hive), flat) or _ASSUMED[by_hive]
+    def known(self, kind: str = "ours", needed: Collection[Hazard] | None = None) -> HiveProfile | None:
+        """One that covers the `needed` hazards, or else all."""
+        found = (self._recalled(name) for name in (kind, kind + _IN_PART))
+        return next((profile for profile in found if profile and profile.covers(needed)), None)
 
-    def probing(self, route: str, scratch: Target, waves: Callable[[], Waves], flat: bool = False) -> ProfileOf:
-        """Arrays and structs take most of the probe's jobs, so a `flat` table does not wait for those."""
-        return lambda by_hive: self._get(kind_of(route, by_hive), flat, scratch, waves)
+    def known_or_assumed(self, route: str, needed: Collection[Hazard]) -> ProfileOf:
+        return lambda by_hive: self.known(kind_of(route, by_hive), needed) or _ASSUMED[by_hive]
+
+    def probing(
+        self, route: str, scratch: Target, waves: Callable[[], Waves], needed: Collection[Hazard] | None = None
+    ) -> ProfileOf:
+        return lambda by_hive: self._get(kind_of(route, by_hive), needed, scratch, waves)
 
     def forget(self) -> None:
         self._state.forget("profile/")
@@ -90,21 +100,31 @@ class Profiles:
             self._found.setdefault(name, from_json(HiveProfile, text) if text else None)
         return self._found[name]
 
-    def _get(self, kind: str, flat: bool, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
-        def with_retries() -> HiveProfile:
-            return retried(self._site.tuning, lambda: self._probe(kind, flat, scratch, waves))
+    def _get(
+        self, kind: str, needed: Collection[Hazard] | None, scratch: Target, waves: Callable[[], Waves]
+    ) -> HiveProfile:
+        """Rare kinds of value take most of the jobs, so a site's first probe tries only what its tables can hold."""
 
-        return self.known(kind, flat) or self._probes[kind, flat].get(with_retries)
+        def probed(name: str, scope: frozenset[Hazard] | None) -> HiveProfile:
+            probe = partial(self._probe, kind, scope, scratch, waves)
+            return self._probes[name].get(lambda: retried(self._site.tuning, probe))
 
-    def _probe(self, kind: str, flat: bool, scratch: Target, waves: Callable[[], Waves]) -> HiveProfile:
-        (_, zone, fingerprint), name = self.server, kind + _FLAT * flat
-        log.info("Testing how this Hive %s%s (once for this site)", _QUESTIONS[kind], " in scalar columns" * flat)
-        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, zone, PLACES[:1] if flat else PLACES)
+        if needed is not None and not self.known(kind, ()):
+            probed(kind + _IN_PART, frozenset({*needed, *self.expected}))
+        return self.known(kind, needed) or probed(kind, None)
+
+    def _probe(
+        self, kind: str, scope: frozenset[Hazard] | None, scratch: Target, waves: Callable[[], Waves]
+    ) -> HiveProfile:
+        (_, zone, fingerprint), name = self.server, kind if scope is None else kind + _IN_PART
+        log.info("Testing how this Hive %s (once for this site)", _QUESTIONS[kind])
+        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, zone, scope)
         if kind == "hives":
-            profile = probe.of_hives_files(waves(), self._get("ours", flat, scratch, waves))
+            profile = probe.of_hives_files(waves(), self._get("ours", scope, scratch, waves))
         else:
             profile = probe.of_our_files(waves()) if kind == "ours" else probe.of_the_jdbc_route()
-        self._found[name] = profile = for_any_hive(profile) if self._site.hive.executor == "spark" else profile
+        profile = for_any_hive(profile) if self._site.hive.executor == "spark" else profile
+        self._found[name] = profile = replace(profile, scope=scope)
         if profile.readings:
             self._state.remember(f"profile/{name}/{fingerprint}", to_json(profile).decode())
         return profile
@@ -134,7 +154,9 @@ def _numbers_in(version: str) -> tuple[int, ...]:
 
 
 def _known_zone(name: str | None) -> str | None:
+    if hours := re.fullmatch(r"GMT([+-]\d\d):00", name or ""):
+        name = f"Etc/GMT{-int(hours[1]):+}"  # Java's name for a fixed offset, and the time zone database's
     try:
         return zoneinfo.ZoneInfo(name or "").key
     except (ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
-        return "UTC" if name and name.startswith("GMT") else None  # a fixed offset skips no times either
+        return None

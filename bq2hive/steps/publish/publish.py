@@ -10,7 +10,7 @@ from functools import cache
 from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import columns_from
-from bq2hive.core.plan import explain, guard, switching
+from bq2hive.core.plan import explain, guard, statistics, switching
 from bq2hive.core.plan.changes import Change, DropPartitions, ReplacePartitions
 from bq2hive.core.plan.guard import Consent, HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
@@ -121,6 +121,9 @@ class Publisher:
         now = replace(rows, edits=edits, dropped_in_hive=table.dropped_partitions)
         guard.require_no_loss(changes, now, self.consent)
         return edits
+
+    def compute_statistics(self, ledger: Ledger) -> None:
+        self.apply(statistics.compute(self.target, ledger, self.hive.properties(self.target)))
 
     def tidy_up(self) -> None:
         """After a failure. If this fails too, the next run does the same."""

@@ -17,6 +17,7 @@ from bq2hive.core.plan.reasons import Why
 from bq2hive.core.plan.records import TableFacts, TablePlan, TableRequest
 from bq2hive.core.plan.units import SourceUnit, whole_unit
 from bq2hive.core.values.encodings import HiveProfile
+from bq2hive.core.values.readers import Readers
 from bq2hive.steps.survey import queries, survey
 from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.bigquery import BigQuery
@@ -37,6 +38,7 @@ class Planner:
     catalog: Catalog
     look_up: Callable[[Target], HiveTable]
     profile: Callable[[], HiveProfile | None]
+    readers: Callable[[], Readers]
     snapshot_ms: int | None
     force: bool = False
     must_reload: Why | None = None
@@ -92,6 +94,7 @@ class Planner:
             self.snapshot_ms,
             self.force,
             self.must_reload,
+            self.readers(),
         )
 
     def _source(self, request: TableRequest, name: TableName) -> SourceTable:

@@ -17,7 +17,7 @@ from bq2hive.core.plan.choice import Choice
 from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sql import googlesql, hiveql
-from bq2hive.core.values.hazards import CLOCK_GAP, TIME_SPANS, Findings
+from bq2hive.core.values.hazards import CLOCK_GAP, EVERY_PLACE, TIME_SPANS, Findings, Hazard
 from bq2hive.core.values.textforms import shown
 from bq2hive.systems.bigquery import BigQuery
 from bq2hive.systems.hive import Hive, QuerySettings
@@ -114,7 +114,10 @@ def _holds(hive: Hive, trial: Target, length: int) -> bool:
 
 def search_hazards(bigquery: BigQuery, plan: TablePlan, first_choice: Choice, zone: str | None) -> Findings:
     """Looks by query for the dates and times that the best encoding gets wrong, which costs less than moving them."""
-    wanted = {hazard for hazard in first_choice.misread if hazard.kind in (*TIME_SPANS, CLOCK_GAP)}
+    elsewhere = (kind for one in plan.facts.readers.misreadings(first_choice.final) for kind in one.kinds)
+    doubted = first_choice.misread | {Hazard(kind, place) for kind in elsewhere for place in EVERY_PLACE}
+    # A skipped time is the one thing that no other encoding would mend for them.
+    wanted = {h for h in doubted if h.kind in TIME_SPANS or (h.kind == CLOCK_GAP and h in first_choice.misread)}
     found: Findings = {}
 
     def search(table: SourceTable, condition: str, pinned_ms: int | None) -> None:

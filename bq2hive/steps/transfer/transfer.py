@@ -82,7 +82,7 @@ class Waves:
         alone = site.bandwidth or site.transfer != "distcp"
         self._copying = threading.Semaphore(1 if alone else 2)
         self._background, self._ahead = ThreadPoolExecutor(8, "tidy"), ThreadPoolExecutor(2, "ahead")
-        self._prepared = Once[None]()
+        self._prepared, self._supported = Once[None](), Once[None]()
         self._background.submit(self.require_cluster)
         self._shipper = Shipper(site, cluster, store)
         self._leftovers: dict[str, Callable[[], None]] = {}
@@ -92,7 +92,7 @@ class Waves:
 
     def require_supported_hadoop(self) -> None:
         self.require_cluster()
-        self._cluster.require_supported_hadoop()
+        self._supported.get(self._cluster.require_supported_hadoop)
 
     @contextmanager
     def join(
