@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bq2hive.cli import files, migration, sandbox, setup, upkeep
+from bq2hive.cli import files, handover, migration, sandbox, setup, upkeep
 from bq2hive.cli.endings import Interrupted
 from bq2hive.core.errors import UsageError, explained
 
@@ -23,6 +23,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *(setup.init, setup.doctor, setup.discover),
     *(migration.plan, migration.run, migration.status, migration.verify),
     *(upkeep.report, upkeep.rollback, upkeep.cleanup),
+    *(handover.erase, handover.rewrite, handover.finish),
     *(files.import_files, files.register, files.recover_partitions),
     *(migration.ddl, setup.schema, sandbox.demo),
 )

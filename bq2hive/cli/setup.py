@@ -62,14 +62,17 @@ def doctor(
 
 
 def discover(
-    datasets: Annotated[list[str], typer.Argument(metavar="DATASET...")],
+    datasets: Annotated[list[str] | None, typer.Argument(metavar="DATASET...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every dataset of the site's project.")] = False,
     site: given.SiteFile = DEFAULT_SITE,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
 ) -> None:
     """Write a commented manifest of these datasets' tables."""
     from bq2hive.commands import discovery
 
-    text = discovery.discover(load_site(site), datasets)
+    if bool(datasets) == everything:
+        raise UsageError("Name some datasets, or give --all.")
+    text = discovery.discover(load_site(site), datasets or ())
     if out:
         _write_new(out, text)
     print(f"Wrote {out}. Next: bq2hive plan {out} --site {site}\n" if out else text, end="")

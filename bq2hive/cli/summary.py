@@ -82,6 +82,9 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
     if len(tables) <= _LISTED_TABLES:
         yield from _table_of(tables)
     yield from _notes(tables)
+    new = [outcome.source for outcome in tables if (outcome.status, outcome.action) == ("published", "create")]
+    if new and any(outcome.action in ("none", "update", "reload") for outcome in tables):
+        yield printable(f"New in Hive: {', '.join(new)}.")
     yield from problems(tables)
     rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
     copied = sum(outcome.bytes_copied for outcome in tables)
@@ -103,10 +106,21 @@ def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:
     yield from problems(result.tables)
 
 
+def of_erasure(result: Result) -> Iterator[str]:
+    concerned = [outcome for outcome in result.tables if outcome.status != "skipped"]
+    yield from of_changes(Result(concerned))
+    yield f"\n{tally(result.tables)}."
+    if lines := result.totals["lines_without_a_row"]:
+        where = f"line{'s' if len(lines) > 1 else ''} {a_few(list(map(str, lines)))}"
+        yield f"No published row holds the value on {where} of the file. Letter case and spelling must match."
+    yield result.totals["beyond_reach"]
+
+
 def of_status(result: Result) -> Iterator[str]:
     rows = [("SOURCE", "TARGET", "ROWS LOADED", "AS OF", "STATE")]
     for outcome in result.tables:
         states = {"unchanged": "up to date", "planned": f"behind: {outcome.why}" if outcome.load else outcome.why}
+        states["finished"] = outcome.why
         state = states.get(outcome.status) or ": ".join(dict.fromkeys((outcome.status, outcome.reason or outcome.why)))
         count = "" if outcome.rows is None else f"{outcome.rows:,}"
         rows.append((outcome.source, outcome.target, count, (outcome.snapshot or "")[:19], state))

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 
 from bq2hive.commands.outcomes import described, failed
 from bq2hive.commands.resources import TABLES_AT_ONCE, CommandResources
+from bq2hive.commands.reworking import preview_of_masking
 from bq2hive.core.errors import Bq2HiveError, Refused, explained
-from bq2hive.core.plan import analysts, costs, explain, guard, preview
-from bq2hive.core.plan.changes import ReplaceTable, UpdateLedger, find
+from bq2hive.core.plan import analysts, costs, explain, exposure, guard, preview
+from bq2hive.core.plan.changes import MaskInHive, ReplaceTable, UpdateLedger, find
 from bq2hive.core.plan.choice import choices, choose, hazards_to_expect
 from bq2hive.core.plan.guard import HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits
@@ -57,12 +58,15 @@ class Admission:
         """Every table's outcome, and the tables that have work to do. The budget goes in the manifest's order."""
         reaching_hive = [plan for plan in plans if isinstance(plan, TablePlan) and plan.changes and plan.published]
         outcomes, work = [], Work()
+        has_another_key = any(isinstance(plan, Refused) and plan.reason == "mask_key_changed" for plan in plans)
         with ThreadPoolExecutor(min(TABLES_AT_ONCE, len(reaching_hive) or 1)) as pool:
             early = {plan.request.target: pool.submit(self._guard, plan) for plan in reaching_hive}
             for request, plan in zip(requests, plans, strict=True):
                 try:
                     if isinstance(plan, Bq2HiveError):
                         raise plan
+                    if has_another_key and plan.layout.has_hashes and plan.changes:
+                        raise explain.mask_key_changed()  # its hashes would match no other table's
                     admitted = early[request.target].result() if request.target in early else self._guard(plan)
                     self._approve_and_charge(admitted, 0)
                 except Exception as error:
@@ -88,6 +92,8 @@ class Admission:
             edits = self._resources.examiner.edits(rows.target, facts.hive, plan.changes, facts.force, thorough=False)
             rows = replace(rows, edits=edits)
             guard.require_no_loss(plan.changes, rows, consent)
+        # Last, so that nobody reaches for --force before hearing what else that would discard.
+        exposure.require_no_wider(plan)
         return Admitted(plan, rows)
 
     def _approve_and_charge(self, admitted: Admitted, bytes_allowed_before: int) -> None:
@@ -109,6 +115,8 @@ def add_preview(resources: CommandResources, outcome: Outcome, admitted: Admitte
     profile_of = profiles.known_or_assumed(plan.route, needed)
     choice = choose(plan, profile_of, {})
     operations, hive = preview.operations(plan, choice, admitted.edits), resources.systems.hive
+    if masking := find(plan.changes, MaskInHive):
+        operations = preview_of_masking(resources, plan, masking)
     outcome.encoding, outcome.ddl = (
         choice.final.name,
         [hive.as_sent(sql, lambda: "FOLDER") for sql in shown(operations)],

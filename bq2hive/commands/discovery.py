@@ -22,7 +22,11 @@ tables:"""
 
 
 def discover(site: Site, datasets: Sequence[str]) -> str:
+    """With no `datasets`, every one of the project."""
     bigquery, lines = Connections(site).bigquery, [_HEADER]
+    datasets = datasets or sorted(
+        set(bigquery.list_datasets(site.bigquery.project)) - {site.bigquery.temp_dataset or ""}
+    )
     for written in dict.fromkeys(datasets):
         found = re.fullmatch(r"(?:([\w.:-]+)[.:])?(\w+)", written)
         if not found:

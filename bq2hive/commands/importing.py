@@ -24,7 +24,7 @@ from bq2hive.core.config.userfiles import nearest
 from bq2hive.core.errors import Failed, Refused, UsageError
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import MAX_COLUMN, Target, plain_name, short_hash
-from bq2hive.core.model.schema import SHARD_DATE, Field, Partitioning, SourceTable, TableName, paths_of
+from bq2hive.core.model.schema import SHARD_DATE, Field, Partitioning, SourceTable, imported_source, paths_of
 from bq2hive.core.model.types import columns_from, walk_columns
 from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.planning import plan_table
@@ -110,7 +110,7 @@ def _plan(
     """Each file is a unit. A file that has since been deleted keeps its rows."""
     files = {short_hash(export.path, 12): export for export in exports.list_exports(bucket, pattern)}
     planner = resources.planner(None, request.force, leased=resources.writes)
-    in_hive, source = planner.look_up(request.target), imported_source(request.target)
+    in_hive, source = planner.look_up(request.target), imported_source(request.target.table)
     old = in_hive.ledger.current if in_hive.ledger and not request.force else None
     known = old.units if old else {}
     if not files and not old:
@@ -142,11 +142,6 @@ def _plan(
         options["partition_by"] = [_day_key(request.day_column, shapes[-1])]
     wanted = TableRequest(source, request.target, Entry.model_validate(options), AddFiles(), (source,))
     return plan_table(planner.facts(wanted, shapes, units, in_hive)), new
-
-
-def imported_source(target: Target) -> TableName:
-    """A table may be fed from a new folder each day, so its identity is only that it is imported."""
-    return TableName("gs", "import", target.table)
 
 
 def _days_are_in_paths(new: Collection[Export], old: Load | None) -> bool:

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from bq2hive.commands import evidence
 from bq2hive.commands.admission import Admitted
 from bq2hive.commands.outcomes import add_load
 from bq2hive.commands.resources import CommandResources
@@ -101,16 +102,13 @@ class Migration:
                 assert choice.staged
                 if choice.final.by_hive:
                     incoming = publishing.staged_rows(plan, staging.load_id, choice.staged, written)
-                    ledger = self._have_hive_write(choice, written, incoming)
+                    ledger = self._have_hive_write(choice, written, incoming, "read_back")
                     staging.remove_from_the_cluster()
-                else:
-                    ledger = self._publish(
-                        publishing.publication_of_files(plan, staging.load_id, choice.final, written, self._verify)
-                    )
-                self._passed("read_back")
-                if self._verify or choice.final.by_hive:
-                    self._passed_digests()
-                return ledger
+                    return ledger
+                publication = publishing.publication_of_files(
+                    plan, staging.load_id, choice.final, written, self._verify
+                )
+                return self._publish(publication, "read_back", *([self._digests] if self._verify else []))
 
     def _by_jdbc(self, choice: Choice) -> Ledger:
         plan, resources, purpose = self._plan, self._resources, f"text_{self._resources.id[-8:]}"
@@ -127,9 +125,7 @@ class Migration:
             definition = plan.layout.definition(choice.final.format, loads.keys_with_column(plan, written))
             location, chunks = resources.systems.hive.describe(spec.table).location, [f.path for f in written.files]
             incoming = publishing.text_rows(plan, purpose, location, definition, chunks)
-            ledger = self._have_hive_write(choice, written, incoming)
-            self._passed_digests()
-            return ledger
+            return self._have_hive_write(choice, written, incoming)
 
     def _require_no_loss(self, choice: Choice, written: Written) -> None:
         """The guard again, with the counts that only reading could tell, before any copy is paid for."""
@@ -141,25 +137,31 @@ class Migration:
         if new_key_column and choice.final.by_hive and not plan.mode.keeps_old_rows:
             raise NeedsReload(Why.NEEDS_KEY_COLUMN)
 
-    def _have_hive_write(self, choice: Choice, written: Written, incoming: publishing.Incoming) -> Ledger:
+    def _have_hive_write(self, choice: Choice, written: Written, incoming: publishing.Incoming, *checks: str) -> Ledger:
         load_id, edits = self._resources.new_load_id(), self._admitted.edits
         rewrite = publishing.Rewrite(self._plan, load_id, choice.final, written, incoming, edits, choice.converts)
         touched = have_hive_write(rewrite, self._publisher)
-        ledger = self._publish(rewrite.publication(touched))
+        ledger = self._publish(rewrite.publication(touched), *checks, self._digests)
         with suppress(Failed):  # the next run drops them
             self._publisher.apply(drop_working_tables(self._plan.request.target, rewrite.working_tables(touched)))
         return ledger
 
-    def _publish(self, publication: Publication) -> Ledger:
+    def _publish(self, publication: Publication, *checks: str) -> Ledger:
+        """`checks` are those that it has passed if it is published."""
+
         def before_switch() -> None:
             self._resources.stop_if_interrupted()
             self._staging.stop_resuming()
 
-        self._publisher.publish(publication, self._plan.facts.hive, self._rows, before_switch)
-        return publication.ledger
+        record = evidence.run_record(self._outcome, self._plan.request.options, checks)
+        ledger = replace(publication.ledger, current=replace(publication.ledger.current, run=record))
+        self._publisher.publish(replace(publication, ledger=ledger), self._plan.facts.hive, self._rows, before_switch)
+        self._outcome.checks = dict(record.checks)
+        return ledger
 
-    def _passed_digests(self) -> None:
-        self._passed("digests" if self._plan.builds_on is None else "digests_of_new_rows")
+    @property
+    def _digests(self) -> str:
+        return "digests" if self._plan.builds_on is None else "digests_of_new_rows"
 
     def _passed(self, name: str) -> None:
         self._outcome.checks[name] = time.time()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from bq2hive.core.errors import Bq2HiveError, UsageError
 from bq2hive.core.plan import analysts, explain
+from bq2hive.core.plan.hive_table import Finished
 from bq2hive.core.plan.records import TablePlan, TableRequest
 from bq2hive.core.sizes import time_text
-from bq2hive.core.stored.ledger import Load
+from bq2hive.core.stored.ledger import Ledger, Load
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.survey.select import Selection
 
@@ -19,7 +22,16 @@ def failed(request: TableRequest, error: Bq2HiveError) -> Outcome:
     """A bad file is the whole command's trouble, whichever table met it."""
     if isinstance(error, UsageError):
         raise error
-    return outcome_for(request).fail(error)
+    outcome = outcome_for(request)
+    if not (isinstance(error, Finished) and error.complete):
+        return outcome.fail(error)
+    outcome.status, outcome.why, outcome.reason = (
+        "skipped",
+        error.cause.removeprefix("It was ").rstrip("."),
+        error.reason,
+    )
+    add_ledger(outcome, error.ledger)
+    return outcome
 
 
 def not_started(selection: Selection) -> list[Outcome]:
@@ -38,6 +50,7 @@ def described(plan: TablePlan) -> Outcome:
     outcome.cost_unknown = plan.cost_unknown
     outcome.where, outcome.description = plan.request.options.where or "", plan.table.description
     outcome.source_bytes = max(plan.table.bytes, sum(unit.bytes for unit in plan.units.values()))
+    outcome.masked = plan.layout.masks
     outcome.renames, outcome.kept_as_text = explain.renames(plan), explain.kept_as_text(plan)
     if old:
         add_load(outcome, old)
@@ -49,6 +62,12 @@ def described(plan: TablePlan) -> Outcome:
     else:
         outcome.status = "unchanged"
     return outcome
+
+
+def add_ledger(outcome: Outcome, ledger: Ledger) -> None:
+    add_load(outcome, ledger.current)
+    outcome.masked = ledger.current.masks
+    outcome.erasures = [asdict(erasure) | {"time": time_text(erasure.time * 1000)} for erasure in ledger.erasures]
 
 
 def add_load(outcome: Outcome, load: Load) -> None:

@@ -30,8 +30,8 @@ def write_report(result: Result, site: Site, page: Path, never: Path) -> list[Pa
         raise UsageError(f"The report would overwrite the manifest {never}.", "Name another file with --out.")
     records = [_record(outcome) for outcome in result.tables]
     about = {"written": time_text(time.time() * 1000), "project": site.bigquery.project, "hive": site.hive.address}
-    as_json = json.dumps(about | {"tables": records}, indent=1)
-    texts = (_harmless(_page(about, records, result.tables)), as_json, _harmless(_csv(records)))
+    as_json = json.dumps(about | {"tables": records} | result.totals, indent=1)
+    texts = (_harmless(_page(about, records, result)), as_json, _harmless(_csv(records)))
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         for path, text in zip(paths, texts, strict=True):
@@ -52,6 +52,14 @@ def proof_of(outcome: Outcome) -> str:
     if "digests_of_new_rows" in outcome.checks:
         return "new rows proved"
     return "counted only" if outcome.checks else "no record"
+
+
+def switch_off_answer(result: Result) -> str:
+    if not (project := result.totals):
+        return ""
+    counts = ", ".join(f"{count:,} {state}" for state, count in project["states"].items() if count)
+    answer = "Yes, as far as bq2hive can see" if project["all_finished"] else "Not yet"
+    return f"{answer}: {counts or 'nothing was found'}."
 
 
 def _harmless(text: str) -> str:
@@ -76,8 +84,14 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "checks": {name: time_text(moment * 1000) for name, moment in outcome.checks.items()},
         "renames": outcome.renames,
         "kept_as_text": outcome.kept_as_text,
+        "masked": outcome.masked,
+        "accepted_policies": outcome.accepted_policies,
+        "run_by": outcome.run_by,
+        "erasures": outcome.erasures,
         "description": outcome.description,
-        "notes": [outcome.why, *outcome.notes] if outcome.status in ("planned", "skipped") else outcome.notes,
+        "notes": [outcome.why, *outcome.notes]
+        if outcome.status in ("planned", "skipped", "finished")
+        else outcome.notes,
         "warnings": outcome.warnings,
         "reason": outcome.reason,
         "error": outcome.error,
@@ -86,8 +100,10 @@ def _record(outcome: Outcome) -> dict[str, Any]:
 
 def _csv(records: Sequence[dict[str, Any]]) -> str:
     def cell(value: Any) -> Any:
-        if isinstance(value, dict | list):
-            value = "; ".join(value if isinstance(value, list) else (f"{key}: {item}" for key, item in value.items()))
+        if isinstance(value, dict):
+            value = "; ".join(f"{key}: {item}" for key, item in value.items())
+        elif isinstance(value, list):
+            value = "; ".join(item if isinstance(item, str) else f"({cell(item)})" for item in value)
         # A spreadsheet would run text that starts like a formula.
         return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
 
@@ -98,7 +114,7 @@ def _csv(records: Sequence[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _page(about: dict[str, str], records: Sequence[dict[str, Any]], outcomes: Sequence[Outcome]) -> str:
+def _page(about: dict[str, str], records: Sequence[dict[str, Any]], result: Result) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "size": size_text,
@@ -108,7 +124,15 @@ def _page(about: dict[str, str], records: Sequence[dict[str, Any]], outcomes: Se
     environment.filters["time"] = lambda text: (text or "")[:19].replace("T", " ")
     template = environment.from_string(Path(__file__).with_name("report.html").read_text())
     proofs, states = (Counter(record[key] for record in records) for key in ("proof", "state"))
-    return template.render(about=about, records=records, proofs=proofs, states=states, **_charts(outcomes))
+    return template.render(
+        about=about,
+        records=records,
+        proofs=proofs,
+        states=states,
+        project=result.totals,
+        answer=switch_off_answer(result),
+        **_charts(result.tables),
+    )
 
 
 def _charts(outcomes: Sequence[Outcome]) -> dict[str, Any]:

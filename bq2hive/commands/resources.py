@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from bq2hive.commands.progress import Progress
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Bq2HiveError, Failed, explained, interrupted
+from bq2hive.core.errors import Bq2HiveError, Failed, Refused, explained, interrupted
 from bq2hive.core.model import rights
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf, hazards_to_expect
@@ -25,6 +25,7 @@ from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import new_id, new_load_id
 from bq2hive.core.stored.outcome import Outcome
+from bq2hive.core.values.masking import Masking
 from bq2hive.steps.deletion import NEVER_PUBLISHED, Files
 from bq2hive.steps.extract.extract import ArrowEngine, Engine, Extractor
 from bq2hive.steps.probe.probe import FOLDER as PROBE_FOLDER
@@ -122,8 +123,15 @@ class CommandResources:
         def list_tables(project: str, dataset: str) -> Collection[str]:
             return self.systems.bigquery.list_tables(project, dataset)
 
-        lister = with_published_tables(list_tables, manifest, self.systems.hive) if also_published else list_tables
-        return select(manifest, self.site.bigquery.project, lister, tables)
+        project = self.site.bigquery.project
+        if not also_published:
+            # The source of a finished table may be gone. Only then are the ledgers worth reading.
+            with suppress(Failed):
+                selection = select(manifest, project, list_tables, tables)
+                if all(error.reason != "not_found" for _, error in selection.failed):
+                    return selection
+        lister = with_published_tables(list_tables, manifest, self.systems.hive, only_finished=not also_published)
+        return select(manifest, project, lister, tables)
 
     def snapshot_ms(self, manifest: Manifest) -> int:
         """Google's time, by a job that runs where the data is."""
@@ -174,6 +182,29 @@ class CommandResources:
         placed = [hive.authoriser.place(target) for target in targets]
         return rights.advice(denials, hive.authoriser, hive.user, placed, self.site.warehouse, all_tried)
 
+    def leased_tables(self, outcomes: Mapping[Target, Outcome], force: bool = False) -> dict[Target, HiveTable]:
+        """For a command that works on what is published. Unless it only looks, half-done work is finished first.
+
+        A table that cannot be had is left out, and its outcome says why.
+        """
+        known, tables = self.systems.hive.databases(), {}
+        elsewhere = self.take_lease([one for one in outcomes if one.database in known]) if self.writes else {}
+        catalog = Catalog(self.systems.hive)
+
+        def look_up(target: Target) -> None:
+            try:
+                if target in elsewhere:
+                    raise elsewhere[target]
+                tables[target] = (
+                    self.finish_interrupted(target, catalog, force) if self.writes else catalog.look_up(target)
+                )
+            except (Refused, Failed) as error:
+                outcomes[target].fail(error)
+
+        with ThreadPoolExecutor(self.site.hive.connections) as pool:
+            list(pool.map(look_up, outcomes))
+        return {target: tables[target] for target in outcomes if target in tables}
+
     def lease_on(self, target: Target) -> RequireLease:
         return partial(self.lease.require, target)
 
@@ -205,6 +236,10 @@ class CommandResources:
         bigquery, readers = (lambda: self.systems.bigquery), (lambda: self.profiles.readers)
         return Planner(self.site, bigquery, catalog, look_up, known, readers, snapshot_ms, force)
 
+    def masking(self, plan: TablePlan) -> Masking | None:
+        layout = plan.layout
+        return Masking(layout.masks, (layout.has_hashes and self.site.mask_key()) or b"") if layout.masks else None
+
     def profile_of(self, plan: TablePlan) -> ProfileOf:
         needed = hazards_to_expect(plan)
         if not self.writes:
@@ -230,9 +265,13 @@ class CommandResources:
             raise interrupted()
 
     def for_each(
-        self, work: Sequence[tuple[Outcome, Item]], action: Callable[[Outcome, Item], None], command: str
+        self,
+        work: Sequence[tuple[Outcome, Item]],
+        action: Callable[[Outcome, Item], None],
+        command: str,
+        quietly: bool = False,
     ) -> None:
-        """One table's failure never stops the others."""
+        """One table's failure never stops the others. `quietly`, the progress does not count the table again."""
 
         def guarded(outcome: Outcome, item: Item) -> None:
             try:
@@ -242,7 +281,8 @@ class CommandResources:
             self.add_notes(outcome)
             if self.writes:
                 self.state.record(self.id, command, [outcome])
-            self.progress.finished(outcome)
+            if not quietly:
+                self.progress.finished(outcome)
 
         with ThreadPoolExecutor(min(TABLES_AT_ONCE, len(work) or 1), "table") as pool:
             try:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bq2hive.commands.importing import imported_source
 from bq2hive.commands.outcomes import add_load, not_started, outcome_for
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Refused
+from bq2hive.core.model.schema import imported_source
 from bq2hive.core.plan import switching
 from bq2hive.core.plan.guard import Consent
-from bq2hive.core.plan.hive_table import HiveTable
+from bq2hive.core.plan.hive_table import HiveTable, require_unfinished
 from bq2hive.core.plan.publishing import publication_of_previous
 from bq2hive.core.plan.records import TableRequest
 from bq2hive.core.stored.ledger import Ledger
@@ -32,13 +32,13 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
                 raise elsewhere[request.target]
             table = resources.finish_interrupted(request.target, catalog, force)
             publisher = resources.publisher(request.target, Consent(force=force))
-            ledger, outcome.status, outcome.ddl = _our_ledger(request, table), "unchanged", publisher.executed
+            ledger, outcome.status, outcome.ddl = our_ledger(request, table), "unchanged", publisher.executed
             if release and ledger.paused:
                 ledger = replace(ledger, paused=False)
                 publisher.apply(switching.record(request.target, ledger))
                 outcome.why = "released; the next run brings it up to date"
             elif not release and not ledger.paused:
-                publication = publication_of_previous(publisher.target, table, bool(site.hive.after_publish))
+                publication = publication_of_previous(publisher.target, table, bool(site.hive.after_publish), force)
                 publisher.roll_back(publication, table)
                 ledger, outcome.status = publication.ledger, "published"
                 outcome.why = "rolled back, and paused until `rollback --release`"
@@ -53,7 +53,11 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
         return Result([outcome for outcome, _ in work] + not_started(selection))
 
 
-def _our_ledger(request: TableRequest, table: HiveTable) -> Ledger:
-    if table.ledger is None or table.ledger.source not in (str(request.source), str(imported_source(request.target))):
+def our_ledger(request: TableRequest, table: HiveTable) -> Ledger:
+    if table.ledger is None or table.ledger.source not in (
+        str(request.source),
+        str(imported_source(request.target.table)),
+    ):
         raise Refused(f"bq2hive has not published {request.label} as {request.target}.", reason="not_published")
+    require_unfinished(table)
     return table.ledger

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from bq2hive.commands import evidence
 from bq2hive.commands.admission import Admission, Admitted, Work, add_preview
 from bq2hive.commands.migrate import Migration
-from bq2hive.commands.outcomes import not_started, outcome_for
+from bq2hive.commands.outcomes import failed, not_started, outcome_for
+from bq2hive.commands.purging import beyond_reach, purge
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.reworking import mask_in_hive
 from bq2hive.commands.rights import Need, missing_rights
 from bq2hive.commands.status import add_last_trouble
 from bq2hive.core.config.manifest import Manifest
-from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused
+from bq2hive.core.config.userfiles import nearest
+from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused, UsageError
+from bq2hive.core.model.names import Target
+from bq2hive.core.model.schema import paths_of
 from bq2hive.core.plan import explain
+from bq2hive.core.plan.changes import MaskInHive, RemoveEarlierLoads, find
 from bq2hive.core.plan.choice import NeedsReload, hazards_to_expect
+from bq2hive.core.plan.hive_table import Finished
 from bq2hive.core.plan.reasons import Why
-from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.plan.records import TablePlan, TableRequest
 from bq2hive.core.stored.outcome import Outcome
+from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.retries import retried
 
 
@@ -36,7 +46,9 @@ class RunOptions:
 def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
     selection = resources.select(manifest, options.tables)
     requests, planner = selection.requests, resources.planner(None, options.force)
-    outcomes, work = Admission(resources).admit_all(requests, planner.plan_all(requests))
+    plans = planner.plan_all(requests)
+    _require_each_withheld_name(resources, manifest, plans)
+    outcomes, work = Admission(resources).admit_all(requests, plans)
     existing = set(planner.catalog.databases)
     for outcome, admitted in work:
         try:
@@ -52,22 +64,65 @@ def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOpt
 
 def run_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
     admission = Admission(resources, options.approve, options.max_bytes)
-    outcomes, work, unchanged = _plan_under_lease(resources, manifest, options, admission)
+    outcomes, work, plans = _plan_under_lease(resources, manifest, options, admission)
     work = _with_every_right(resources, work)
     started = {id(outcome) for outcome, _ in work}
     for outcome in outcomes:
         resources.add_notes(outcome)
     resources.state.record(resources.id, "run", [outcome for outcome in outcomes if id(outcome) not in started])
-    for outcome in outcomes:
-        if outcome.status == "unchanged":
-            add_last_trouble(outcome, unchanged[outcome.target].published, resources.state.history(outcome.target))
     resources.progress.planned([outcome for outcome, _ in work])
     resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
     resources.profiles.expected.update(*(hazards_to_expect(admitted.plan) for _, admitted in work))
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)
     resources.for_each(work, lambda *pair: _migrate(resources, admission, options, *pair), "run")
+    _tidy_up(resources, [(outcome, plans[outcome.target]) for outcome in outcomes if outcome.target in plans])
     return outcomes
+
+
+def _tidy_up(resources: CommandResources, planned: Sequence[tuple[Outcome, TablePlan]]) -> None:
+    due = {
+        plan.request.target: one for one, plan in planned if find(plan.changes, RemoveEarlierLoads) and not one.unhappy
+    }
+    purge(resources, due)
+    for outcome in due.values():
+        outcome.notes.append(beyond_reach(resources))
+    with ThreadPoolExecutor(resources.site.hive.connections) as pool:
+        list(
+            pool.map(
+                lambda pair: evidence.keep_with_the_table(
+                    resources, pair[1].request.target, pair[1].facts.hive, pair[0]
+                ),
+                planned,
+            )
+        )
+    for outcome, plan in planned:
+        if outcome.status == "unchanged":
+            add_last_trouble(outcome, plan.published, resources.state.history(outcome.target))
+
+
+def _require_each_withheld_name(
+    resources: CommandResources, manifest: Manifest, plans: Sequence[TablePlan | Bq2HiveError]
+) -> None:
+    """A name under `defaults` that no table has is most likely a typo, which would leave the real column clear."""
+    if not (unseen := manifest.defaults.withheld):
+        return
+    schemas = [plan.table.fields for plan in plans if isinstance(plan, TablePlan)]
+    schemas += [plan.ledger.current.fields for plan in plans if isinstance(plan, Finished)]
+    known = {path for fields in schemas for path in paths_of(fields)}
+
+    def paths_in(request: TableRequest) -> tuple[str, ...]:
+        with suppress(Failed):
+            return paths_of(resources.systems.bigquery.table(request.tables[-1]).fields)
+        return ()
+
+    if unseen - known and any(isinstance(plan, TablePlan) for plan in plans):
+        everything = resources.select(manifest, ())
+        with ThreadPoolExecutor(24) as pool:
+            known.update(*pool.map(paths_in, [*everything.requests, *everything.skipped]))
+        for name in sorted(unseen - known):
+            cause = f"`defaults` masks or excludes {name}, which no table of the manifest was seen to have."
+            raise UsageError(cause, nearest(name, sorted(known)))
 
 
 def _plan_under_lease(
@@ -88,11 +143,23 @@ def _plan_under_lease(
                 for number, plan in zip(late, planner.plan_all([requests[number] for number in late]), strict=True):
                     plans[number] = plan
         except Failed as error:
-            return [outcome_for(one).fail(error) for one in selection.requests] + not_started(selection), [], {}
+            return _stopped_by(error, resources, selection.requests) + not_started(selection), [], {}
+    _require_each_withheld_name(resources, manifest, plans)
     outcomes, work = admission.admit_all(requests, plans)
     outcomes += [outcome_for(one).fail(elsewhere[one.target]) for one in selection.requests if one.target in elsewhere]
     by_target = {str(plan.request.target): plan for plan in plans if isinstance(plan, TablePlan)}
     return outcomes + not_started(selection), work, by_target
+
+
+def _stopped_by(error: Failed, resources: CommandResources, requests: Sequence[TableRequest]) -> list[Outcome]:
+    """A finished table needs nothing of Google."""
+    troubles: dict[Target, Bq2HiveError] = {}
+    with suppress(Bq2HiveError):
+        catalog = Catalog(resources.systems.hive) if not error.reason.startswith("hive_") else None
+        for request in requests:
+            if catalog and (ledger := catalog.look_up(request.target).ledger) and ledger.finished:
+                troubles[request.target] = Finished(ledger)
+    return [failed(request, troubles.get(request.target, error)) for request in requests]
 
 
 def _with_every_right(resources: CommandResources, work: Work) -> Work:
@@ -128,6 +195,9 @@ def _migrate(
     def attempt() -> None:
         nonlocal first, must_reload, bytes_allowed
         this, first = admitted if first else replan(), False
+        if masking := find(this.plan.changes, MaskInHive):
+            mask_in_hive(resources, this.plan, masking, outcome)
+            this = replan()
         try:
             Migration(resources, this, outcome, options.verify).run()
         except NeedsReload as error:

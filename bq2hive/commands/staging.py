@@ -52,6 +52,7 @@ class Staging:
             zone=resources.profiles.server[1],
             digests="rows" if digests else "",
             watermark=plan.layout.column(watermark, "watermark").name if watermark else None,
+            masking=resources.masking(plan),
         )
         on_rows = partial(resources.advance, self._outcome)
         written = self._read_rows(Extraction(spec, output, plan.facts.snapshot_ms, on_rows, self._checkpoints))
@@ -64,7 +65,13 @@ class Staging:
         resources, plan, waves = self._resources, self._plan, self._resources.waves
         if self.large:
             waves.require_cluster()
-            settings = (plan.layout, plan.mode.watermark, choice.staged, self._takes_digests(choice, verify))
+            settings = (
+                plan.layout,
+                plan.facts.mask_key,
+                plan.mode.watermark,
+                choice.staged,
+                self._takes_digests(choice, verify),
+            )
             self._checkpoints = Checkpoints(resources.state, waves.store, plan, repr(settings), self.load_id)
             self.load_id = self._checkpoints.load_id
             if self._checkpoints.abandoned:

@@ -5,50 +5,71 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
+from bq2hive.commands import evidence
 from bq2hive.commands.admission import Admission
-from bq2hive.commands.outcomes import add_load, not_started
+from bq2hive.commands.evidence import History
+from bq2hive.commands.inventory import inventory
+from bq2hive.commands.outcomes import add_ledger, not_started
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Refused
+from bq2hive.core.errors import Failed, Refused
+from bq2hive.core.plan import analysts
+from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.stored.ledger import Load
 from bq2hive.core.stored.outcome import Outcome, Result
 
-History = Sequence[tuple[str, float, Outcome]]
-"""Each command, when it ended and what it found, newest first."""
 _GOOGLE_IS_CLOSED = ("google_login", "google_unreachable", "permission_denied", "not_found")
 
 
 def status_of(manifest: Manifest, site: Site, tables: Sequence[str], for_report: bool = False) -> Result:
-    """A report is wanted after BigQuery has been switched off too, so there a source that is closed is no failure."""
+    """Both are wanted after BigQuery has been switched off. For a report, no source that is closed is a failure."""
+    closed = _GOOGLE_IS_CLOSED if for_report else _GOOGLE_IS_CLOSED[:1]
     with CommandResources(site, writes=False) as resources:
-        selection, planner = resources.select(manifest, tables, also_published=for_report), resources.planner(None)
+        try:
+            selection = resources.select(manifest, tables, also_published=for_report)
+        except Failed as error:
+            if error.reason not in closed:
+                raise
+            selection = resources.select(manifest, tables, also_published=True)
+        planner = resources.planner(None)
         plans = planner.plan_all(selection.requests)
         outcomes, _ = Admission(resources, examines=False).admit_all(selection.requests, plans)
         for request, plan, outcome in zip(selection.requests, plans, outcomes, strict=True):
-            ledger = None
+            table = HiveTable()
             with suppress(Refused):
-                ledger = plan.ledger if isinstance(plan, TablePlan) else planner.look_up(request.target).ledger
-            load = ledger.current if ledger and ledger.source == str(request.source) else None
+                table = plan.facts.hive if isinstance(plan, TablePlan) else planner.look_up(request.target)
+            ledger = table.ledger if table.ledger and table.ledger.source == str(request.source) else None
             outcome.rows = None
-            if load:
-                add_load(outcome, load)
-                outcome.readers = sorted({unit.reader for unit in load.units.values()} - {"none"})
-            if load and for_report and outcome.reason in _GOOGLE_IS_CLOSED:
+            if ledger:
+                add_ledger(outcome, ledger)
+                outcome.readers = sorted({unit.reader for unit in ledger.current.units.values()} - {"none"})
+            if ledger and not isinstance(plan, TablePlan):
+                outcome.where = ledger.current.where
+                outcome.warn(analysts.mistakes_in(ledger.current, resources.profiles.readers))
+            if ledger and outcome.reason in closed:
                 outcome.status, outcome.why = "skipped", f"not compared with BigQuery. {outcome.error}"
-                outcome.error, outcome.reason, outcome.where = None, None, load.where
-            _add_history(outcome, load, resources.state.history(outcome.target))
-        return Result(outcomes + not_started(selection))
+                outcome.error, outcome.reason = None, None
+            elif (outcome.status, outcome.reason) == ("skipped", "finished"):
+                outcome.status, outcome.reason = "finished", None
+            _add_history(
+                outcome, ledger.current if ledger else None, evidence.history_of(resources, outcome.target, table)
+            )
+        result = Result(outcomes + not_started(selection))
+        if for_report and not tables:
+            result.totals = inventory(resources, selection, result.tables)
+        return result
 
 
 def _add_history(outcome: Outcome, load: Load | None, history: History) -> None:
     """Only what was recorded of the load that is published now counts."""
+    if load and (run := evidence.record_of(load, history)):
+        outcome.checks, outcome.stages = dict(run.checks), dict(run.stages)
+        outcome.bytes_copied, outcome.rows_read = run.bytes_copied, run.rows_read
+        outcome.run_by, outcome.accepted_policies = run.by, list(run.accepted_policies)
     for command, _, past in reversed(history):
-        if load and past.load == load.id and past.status == "published" and past.checks and command != "rollback":
-            outcome.checks, outcome.stages = dict(past.checks), dict(past.stages)
-            outcome.bytes_copied, outcome.rows_read = past.bytes_copied, past.rows_read
-        elif load and past.load == load.id and command == "verify":
+        if load and past.load == load.id and command == "verify":
             outcome.checks |= past.checks
     if load and load.verdict and load.verdict.status == "verified":
         outcome.checks[load.verdict.check] = load.verdict.time
@@ -59,7 +80,7 @@ def add_last_trouble(outcome: Outcome, load: Load | None, history: History) -> N
     """A table stays failed until it is published, and differs until it is reloaded or verified."""
     if outcome.status == "planned":
         telling = ("failed", "refused", "published", "verified", "differs")
-        runs = (past for command, _, past in history if not (command == "rollback" and past.unhappy))
+        runs = (past for command, _, past in history if command in ("run", "import", "verify") or not past.unhappy)
         last = next((past for past in runs if past.status in telling), None)
         if last and last.status in ("failed", "refused"):
             outcome.status, outcome.error, outcome.reason = last.status, last.error, last.reason

@@ -18,7 +18,7 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import hive_columns_of
 from bq2hive.core.plan import switching
 from bq2hive.core.plan.planning import reads_of
-from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.plan.records import TablePlan, TableRequest, Written
 from bq2hive.core.sizes import counted, size_text
 from bq2hive.core.stored.ledger import Verdict
 from bq2hive.core.stored.outcome import Outcome
@@ -35,9 +35,23 @@ def verify_tables(
     resources: CommandResources, manifest: Manifest, tables: Sequence[str], dry_run: bool
 ) -> list[Outcome]:
     selection = resources.select(manifest, tables)
+    outcomes, work = plan_verification(resources, manifest, selection.requests)
+    size = size_text(sum(outcome.bytes_to_read for outcome, _ in work))
+    log.info("Verifying %s reads %s from BigQuery again", counted(len(work), "table"), size)
+    if not dry_run:
+        resources.progress.planned([outcome for outcome, _ in work])
+        resources.for_each(work, partial(verify_table, resources), "verify")
+        _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in work})
+    return outcomes + not_started(selection)
+
+
+def plan_verification(
+    resources: CommandResources, manifest: Manifest, requests: Sequence[TableRequest]
+) -> tuple[list[Outcome], list[tuple[Outcome, TablePlan]]]:
+    """Every table's outcome, and the tables that can be compared."""
     planner = replace(resources.planner(resources.snapshot_ms(manifest)), for_verify=True)
     outcomes, work = [], []
-    for request, plan in zip(selection.requests, planner.plan_all(selection.requests), strict=True):
+    for request, plan in zip(requests, planner.plan_all(requests), strict=True):
         if not isinstance(plan, TablePlan):
             outcomes.append(failed(request, plan))
             continue
@@ -49,14 +63,7 @@ def verify_tables(
             outcome.fail(Failed("The table has not been published.", "Run it first.", "not_published"))
         else:
             work.append((outcome, plan))
-    size = size_text(sum(outcome.bytes_to_read for outcome, _ in work))
-    log.info("Verifying %s reads %s from BigQuery again", counted(len(work), "table"), size)
-    if not dry_run:
-        resources.progress.planned([outcome for outcome, _ in work])
-        tuning = resources.site.tuning
-        resources.for_each(work, lambda *pair: retried(tuning, partial(_verify, resources, *pair)), "verify")
-        _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in work})
-    return outcomes + not_started(selection)
+    return outcomes, work
 
 
 def _record_verdicts(resources: CommandResources, outcomes: Mapping[Target, Outcome]) -> None:
@@ -69,10 +76,7 @@ def _record_verdicts(resources: CommandResources, outcomes: Mapping[Target, Outc
             raise elsewhere[target]
         ledger = look_at(resources.systems.hive, target, target).ledger
         if ledger and ledger.current.id == outcome.load:
-            verdict = Verdict("differs", time.time(), str(outcome.error))
-            if outcome.status == "verified":
-                verdict = Verdict("verified", time.time(), check=next(iter(outcome.checks)))
-            judged_ledger = replace(ledger, current=replace(ledger.current, verdict=verdict))
+            judged_ledger = replace(ledger, current=replace(ledger.current, verdict=verdict_of(outcome)))
             resources.publisher(target).apply(switching.record(target, judged_ledger))
 
     try:
@@ -87,32 +91,42 @@ def _record_verdicts(resources: CommandResources, outcomes: Mapping[Target, Outc
             log.warning("%s: %s", outcome.target, outcome.notes[-1])
 
 
+def verdict_of(outcome: Outcome) -> Verdict:
+    if outcome.status == "verified":
+        return Verdict("verified", time.time(), check=next(iter(outcome.checks)))
+    return Verdict("differs", time.time(), str(outcome.error))
+
+
+def verify_table(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> None:
+    retried(resources.site.tuning, partial(_verify, resources, outcome, plan))
+
+
 def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> None:
-    load, layout = plan.published, plan.layout
+    load, layout, where = plan.published, plan.layout, plan.request.options.where or ""
     assert load
 
-    def source_digests(kind: Literal["rows", "columns"], units: Collection[str]) -> verify.Digests:
-        reads = reads_of(plan, units, plan.request.options.where or "")
-        spec = WriteSpec(verify.compared_columns(plan), layout.inputs, layout.keys, digests=kind)
-        on_rows = partial(resources.advance, outcome)
-        return resources.extractor.extract(reads, Extraction(spec, None, plan.facts.snapshot_ms, on_rows)).digests
+    def read(
+        digests: Literal["rows", "columns", "each"], units: Collection[str], labels: Sequence[str] = ()
+    ) -> Written:
+        columns, masking = verify.compared_columns(plan), resources.masking(plan)
+        spec = WriteSpec(columns, layout.inputs, layout.keys, digests=digests, masking=masking, labels=tuple(labels))
+        extraction = Extraction(spec, None, plan.facts.snapshot_ms, partial(resources.advance, outcome))
+        return resources.extractor.extract(reads_of(plan, units, where), extraction)
 
-    if (hive_columns_of(layout.columns), layout.keys, plan.request.options.where or "") != (
-        load.hive_columns,
-        load.keys,
-        load.where,
-    ):
-        verdict = verify.Comparison(
-            "source_changed", "Its schema or manifest entry has changed since the load. Run again first."
-        )
+    wanted = (hive_columns_of(layout.columns), layout.masks, layout.keys, where)
+    if wanted != (load.hive_columns, load.masks, load.keys, load.where):
+        cause = "Its schema or manifest entry has changed since the load. Run again first."
+        verdict = verify.Comparison("source_changed", cause)
     else:
         with resources.stage(outcome, "verify"):
-            source = source_digests("rows", plan.units)
+            source = read("rows", plan.units).digests
             outcome.rows_read = sum(digest.rows for digest in source.values())
-            verdict = verify.compare(resources.systems.hive, plan, load, source, partial(source_digests, "columns"))
-    outcome.status = verdict.status
+            verdict = verify.compare(resources.systems.hive, plan, load, source, read)
+    outcome.status, outcome.examples = verdict.status, verdict.examples
     if verdict.status == "verified":
-        outcome.checks["verify_except_kept" if plan.retained else "verify"] = time.time()
-        outcome.why = f"{counted(len(plan.retained), 'kept partition')} only counted" if plan.retained else ""
+        kept = [counted(len(plan.retained), "kept partition")] if plan.retained and layout.aligned else []
+        kept += [counted(verdict.only_in_hive, "kept row")] if verdict.only_in_hive else []
+        outcome.checks["verify_except_kept" if kept else "verify"] = time.time()
+        outcome.why = f"{' and '.join(kept)} only counted" if kept else ""
     else:
         outcome.error, outcome.reason = verdict.message, verdict.status

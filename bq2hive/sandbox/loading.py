@@ -32,8 +32,10 @@ _MAX_FILE_BYTES = 8 << 30
 def load_folder(root: Path, source: Path, made_up_rows: int, project: str = PROJECT) -> int:
     if not re.fullmatch(r"\w[\w-]*", project, re.ASCII):
         raise UsageError(f"`{project}` is not a project's name.", "Use letters, digits and dashes.")
-    definitions = sorted(source.glob("*/*.json"))
-    if not definitions:
+    definitions, statements = sorted(source.glob("*/*.json")), sorted(source.glob("*/*.sql"))
+    for path in statements:
+        Store(root).put_statement(TableName(project, path.parent.name.replace("-", "_"), path.stem), read_text(path))
+    if not definitions and not statements:
         raise UsageError(
             f"{source} holds no DATASET/TABLE.json.", "Put each table's definition in its dataset's folder."
         )

@@ -14,7 +14,15 @@ from bq2hive.sandbox.webserver import ApiError
 FILE = "google.json"
 TEMP_DATASET = "bq2hive_temp"
 RESULTS_DATASET = "_query_results"
-_VIEWER = ("datasets.get", "tables.list", "tables.get", "tables.getData")
+_VIEWER = (
+    "datasets.get",
+    "tables.list",
+    "tables.get",
+    "tables.getData",
+    "routines.list",
+    "routines.get",
+    "models.list",
+)
 # Those of each role's permissions that the stand-ins ask for. The login has the roles of docs/security.md.
 ROLES = {
     "roles/bigquery.dataViewer": [f"bigquery.{name}" for name in _VIEWER],

@@ -6,13 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
+from posixpath import dirname
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Bq2HiveError, Failed
 from bq2hive.core.model.names import Target
+from bq2hive.core.plan.finishing import MOVING
 from bq2hive.core.stored.ledger import ID_PATTERN, Ledger
 from bq2hive.steps.check.check import listed_partitions
 from bq2hive.steps.probe.probe import FOLDER as PROBE_FOLDER
@@ -47,9 +50,10 @@ NEVER_PUBLISHED = FilesInUse()
 """For files that this very command made and never published, which no table can be reading."""
 
 
-def files_in_use(hive: Hive, at_once: int) -> FilesInUse:
+def files_in_use(hive: Hive, at_once: int, apart_from: Collection[Target] = ()) -> FilesInUse:
     """Asks about every table of every database, since anyone may have renamed a table or pointed one at a load."""
-    places, seen = set[str](), set[Target]()
+    placed = [hive.authoriser.place(target) for target in apart_from]
+    places, seen = set[str](), {*placed, *(target.working(MOVING) for target in placed)}
     for _ in range(_SCANS):
         tables = [Target(name, table) for name in sorted(hive.databases()) for table in _tables_in(hive, name)]
         unseen = [table for table in tables if table not in seen]
@@ -102,10 +106,11 @@ def _cannot_tell(what: str, error: Exception) -> Failed:
 
 @dataclass(frozen=True)
 class Leftovers:
-    """Sizes by URI. `of_other_metastores` are load folders that are never removed."""
+    """Sizes by URI. The load folders `of_other_metastores`, and those `read_by_others`, are never removed."""
 
     sizes: dict[str, int]
     of_other_metastores: tuple[str, ...] = ()
+    read_by_others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -140,12 +145,41 @@ class Files:
             with ThreadPoolExecutor(min(16, len(paths))) as pool:
                 list(pool.map(self.store().delete, paths))
 
+    def move(self, moves: Mapping[str, str], lease: RequireLease) -> None:
+        """Renames folders on the cluster."""
+        lease()
+        if self.site.reaches_the_master:
+            return self.cluster().move(moves)
+        for old, new in moves.items():
+            for command in (f"-mkdir -p {_as_one_word(dirname(new))}", f"-mv {_as_one_word(old)} {_as_one_word(new)}"):
+                self.hive.execute(f"dfs {command}", just_before=lease)
+        return None
+
+    def clear_away_empty_folders(self, roots: Collection[str], lease: RequireLease) -> None:
+        """The anchors and the folders of loads, of tables that no longer point at them."""
+        if not (roots and self.site.reaches_the_master):
+            return
+        folders = [f"{root}/{name}" for root in roots for name in ("anchor", "loads")]
+        with suppress(Failed):  # they hold no row
+            inside = self.cluster().listing([f"{root}/anchor/_*" for root in roots])
+            markers = [
+                uri_like(root, path) for root in roots for path in inside if path.startswith(f"{path_of(root)}/")
+            ]
+            self.delete(
+                [uri for uri in markers if self._is_ours_on_the_cluster(uri, roots)], NEVER_PUBLISHED, lease, roots
+            )
+            self.cluster().remove_if_empty(folders)
+
+    def require_movable(self, moves: Mapping[str, str]) -> None:
+        for uri in () if self.site.reaches_the_master else (*moves, *moves.values()):
+            _as_one_word(uri)
+
     def loads_on_the_cluster(self, ledgers: Mapping[Target, Ledger]) -> dict[Target, dict[str, int | None]]:
         """Everything in each table's load folders with its size, by URI."""
         roots = {load.root: target for target, ledger in ledgers.items() for load in ledger.loads}
         by_path = {path_of(root): root for root in roots}
         found: dict[Target, dict[str, int | None]] = {target: {} for target in ledgers}
-        for path, size in self._listing([f"{root}/loads" for root in roots]).items():
+        for path, size in self.listing([f"{root}/loads" for root in roots]).items():
             if (match := re.fullmatch(rf"(.*?)/loads/{ID_PATTERN}(/.*)?", path)) and match[1] in by_path:
                 root = by_path[match[1]]
                 found[roots[root]][uri_like(root, path)] = size
@@ -172,7 +206,7 @@ class Files:
             raise Failed(f"bq2hive will not remove {uri}, which is not its own.", reason="internal_error")
         return found[1]
 
-    def _listing(self, folders: Sequence[str]) -> dict[str, int | None]:
+    def listing(self, folders: Sequence[str]) -> dict[str, int | None]:
         if self.site.reaches_the_master:
             return self.cluster().listing(folders, "-R")
         # With no login on the master, only Hive's own dfs command reaches the files.
@@ -194,12 +228,15 @@ def unused_loads(
     `may_go` takes a load's id. It gives None for one that is to be resumed, and False for one of another metastore.
     """
     in_ledger, sizes, foreign = FilesInUse.at(_places_in(ledger)), Counter[str](), set[str]()
+    read_by_others = set[str]()
 
     def needed(uri: str) -> bool:
         return in_ledger.include(uri) or in_use.include(uri)
 
     for uri, size in listing.items():
         match = re.fullmatch(rf"(.*?/loads/({ID_PATTERN}))(/.*)?", uri)
+        if match and size and in_use.include(uri) and not in_ledger.include(uri):
+            read_by_others.add(match[1])
         if not match or needed(uri):
             continue
         parts = (match[3] or "").split("/")
@@ -208,7 +245,7 @@ def unused_loads(
             sizes[next(folder for folder in folders if not needed(folder))] += size or 0
         elif verdict is not None:
             foreign.add(match[1])
-    return Leftovers(dict(sizes), tuple(sorted(foreign)))
+    return Leftovers(dict(sizes), tuple(sorted(foreign)), tuple(sorted(read_by_others)))
 
 
 def _as_one_word(uri: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -62,10 +62,16 @@ class BigQuery:
         self._cannot_pin: set[TableName] = set()
 
     def list_datasets(self, project: str) -> list[str]:
-        """The first page of those that the login can see."""
-        need = self._need("bigquery.datasets.get", project)
-        listed = self._get(f"Listing the datasets of {project}", need, project, "datasets").get("datasets", ())
+        """Those that the login can see."""
+        listed = self._list(f"Listing the datasets of {project}", "bigquery.datasets.get", project, "datasets")
         return [dataset["datasetReference"]["datasetId"] for dataset in listed]
+
+    def list_others(self, project: str, dataset: str, kind: str) -> list[str]:
+        """`kind` is `routine` or `model`."""
+        doing, path = f"Listing the {kind}s of {project}.{dataset}", ("datasets", dataset, f"{kind}s")
+        return [
+            one[f"{kind}Reference"][f"{kind}Id"] for one in self._list(doing, f"bigquery.{kind}s.list", project, *path)
+        ]
 
     def list_tables(self, project: str, dataset: str) -> dict[str, str]:
         """Each table's kind, by name."""
@@ -228,12 +234,19 @@ class BigQuery:
     def _to_query(self, table: SourceTable) -> Need:
         return self._need("bigquery.tables.getData", table.name.project)
 
-    def _get(self, doing: str, need: Need, *path: str) -> dict[str, Any]:
+    def _list(self, doing: str, permission: str, *path: str) -> Iterator[dict[str, Any]]:
+        token: str | None = ""
+        while token is not None:
+            page = self._get(doing, self._need(permission, path[0]), *path, page_token=token)
+            yield from page.get(path[-1], ())
+            token = page.get("nextPageToken")
+
+    def _get(self, doing: str, need: Need, *path: str, page_token: str = "") -> dict[str, Any]:
         """The raw resource: the client has no call for row policies, and copies a wide schema several times over."""
         url = f"{self._endpoint}/bigquery/v2/projects/{'/'.join(quote(part, safe='') for part in path)}"
 
         def fetch() -> dict[str, Any]:
-            response = self._session.get(url, timeout=_TIMEOUT)
+            response = self._session.get(url, params={"pageToken": page_token or None}, timeout=_TIMEOUT)
             if not response.ok:
                 raise exceptions.from_http_response(response)
             return dict(response.json())

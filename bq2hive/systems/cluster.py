@@ -35,6 +35,7 @@ _OLDEST_HADOOP = (2, 7)
 _MEGABYTE = 1 << 20
 _FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
+_FOLDERS_PER_MOVE = 200
 _BYTES_PER_FETCH = 1 << 30
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _QUEUE_REMEDY = "Have the SSH user added to the queue's acl_submit_applications, or name another `distcp.queue`."
@@ -226,6 +227,26 @@ class Cluster:
 
     def remove(self, uris: Sequence[str]) -> None:
         self._for_paths("Removing files", "hadoop fs -rm -r -f -skipTrash", [escape_glob(uri) for uri in uris])
+
+    def move(self, moves: Mapping[str, str]) -> None:
+        """Renames folders. Those that keep their last name and share a parent go in one command."""
+        together, lines = defaultdict(list), []
+        for old, new in moves.items():
+            if basename(old) == basename(new):
+                together[dirname(new)].append(escape_glob(old))
+            else:
+                lines.append(shlex.join(["hadoop", "fs", "-mv", escape_glob(old), new]))
+        for parent, folders in together.items():
+            batches = (
+                folders[start : start + _FOLDERS_PER_MOVE] for start in range(0, len(folders), _FOLDERS_PER_MOVE)
+            )
+            lines += [shlex.join(["hadoop", "fs", "-mv", *batch, parent]) for batch in batches]
+        make = shlex.join(["hadoop", "fs", *self._defines({}), "-mkdir", "-p"])
+        self._for_paths("Making folders", make, sorted({dirname(new) for new in moves.values()}))
+        self._for_paths("Moving folders", "-n 1 -P 4 sh -c", lines)
+
+    def remove_if_empty(self, uris: Sequence[str]) -> None:
+        self._for_paths("Removing folders", "hadoop fs -rmdir --ignore-fail-on-non-empty", uris)
 
     def space_left(self) -> int | None:
         """The smaller of the warehouse's remaining quota and the file system's free space, before replication."""

@@ -10,7 +10,10 @@ _CUSTOM_ROLE = "bq2hivePolicyLister"
 # No predefined role short of an owner's or an administrator's holds this one.
 LIST_ROW_POLICIES = "bigquery.rowAccessPolicies.list"
 _ROLES = (
-    (r"bigquery\.(tables\.(list|get|getData)|datasets\.get)", "roles/bigquery.dataViewer"),
+    (
+        r"bigquery\.(tables\.(list|get|getData)|datasets\.get|routines\.(get|list)|models\.list)",
+        "roles/bigquery.dataViewer",
+    ),
     (r"bigquery\.tables\.(create|updateData|delete)", "roles/bigquery.dataEditor"),
     (r"bigquery\.jobs\.create", "roles/bigquery.jobUser"),
     (r"bigquery\.readsessions\.\w+", "roles/bigquery.readSessionUser"),

@@ -38,8 +38,8 @@ def users_of(*methods, leaving_out=()):
 
 
 def test_only_apply_executes_changes():
-    # On a site with no login on the master, files are removed by a statement.
-    assert users_of("execute", "_run") == {"apply.apply", "deletion.delete"}
+    # On a site with no login on the master, files are removed and moved by statements.
+    assert users_of("execute", "_run") == {"apply.apply", "deletion.delete", "deletion.move"}
 
 
 def test_only_delete_removes_files():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -79,6 +79,10 @@ class Options(Section):
     """Move only these columns."""
     exclude: ColumnNames = []
     """Columns, or dotted struct fields, to leave out."""
+    mask: dict[str, Annotated[Literal["hash", "nullify"], AnyCase]] = {}
+    """Columns, or dotted struct fields, to replace by a keyed hash or by NULL."""
+    new_columns: Annotated[Literal["add", "refuse"], AnyCase] = "add"
+    """What to do when the source has gained a column."""
     where: str | None = Field(None, min_length=1, max_length=100_000)
     """A BigQuery filter."""
     types: dict[str, Annotated[str, AfterValidator(check_override)]] = {}
@@ -144,6 +148,18 @@ class Options(Section):
     def _number_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int) else value
 
+    @field_validator("mask")
+    @classmethod
+    def _in_lower_case(cls, mask: dict[str, str]) -> dict[str, str]:
+        lowered = {path.lower(): rule for path, rule in mask.items()}
+        if len(lowered) < len(mask):
+            raise ValueError("names a column twice, in different letter case")
+        return lowered
+
+    @property
+    def withheld(self) -> set[str]:
+        return {*self.mask, *(path.lower() for path in self.exclude)}
+
     def check_together(self) -> None:
         """Rules that hold only once an entry and the defaults are combined."""
         if self.mode == "merge" and not self.keys:
@@ -165,6 +181,7 @@ class Entry(Options):
     """[project.]dataset.table. The table may be a pattern with * and ?."""
     target: Annotated[str, AfterValidator(_target)] | None = None
     """[database.]table in Hive."""
+    _from_defaults: frozenset[str] = frozenset()
 
     @classmethod
     def from_text(cls, text: str) -> Any:
@@ -188,8 +205,19 @@ class Entry(Options):
         return not self.is_pattern, len(self.name(default_project).table.replace("*", ""))
 
     def over(self, defaults: Options) -> Entry:
-        inherited = defaults.model_fields_set - self.model_fields_set
-        return self.model_copy(update={key: getattr(defaults, key) for key in inherited})
+        """An entry's `mask` and `exclude` add to the defaults', unless they are given empty."""
+        update = {key: getattr(defaults, key) for key in defaults.model_fields_set - self.model_fields_set}
+        if self.mask and defaults.mask:
+            update["mask"] = defaults.mask | self.mask
+        if self.exclude and defaults.exclude:
+            update["exclude"] = [*defaults.exclude, *self.exclude]
+        entry = self.model_copy(update=update)
+        entry._from_defaults = frozenset(defaults.withheld - self.withheld)
+        return entry
+
+    def its_own(self, paths: Iterable[str]) -> set[str]:
+        """Those that the table must have. A name from the defaults applies only where there is such a column."""
+        return set(paths) - self._from_defaults
 
 
 class Manifest(Section):

@@ -92,7 +92,7 @@ def _entry(cells: dict[str, str]) -> dict[str, Any]:
         entry["source"] = name if "source" not in entry else f"{entry['source']} or {name}:"
     for key in set(_LISTS) & set(entry):
         entry[key] = [item.strip() for item in re.split(r"[,;\n]", entry[key].strip("[]")) if item.strip()]
-    if "types" in entry:
-        pairs = (pair.rpartition(":") for pair in re.split(r"[;\n]|,(?!\s*\d+\s*\))", entry["types"].strip("{}")))
-        entry["types"] = {column.strip(): kind for column, _, kind in pairs}
+    for key in {"types", "mask"} & set(entry):
+        pairs = (pair.rpartition(":") for pair in re.split(r"[;\n]|,(?!\s*\d+\s*\))", entry[key].strip("{}")))
+        entry[key] = {column.strip(): kind for column, _, kind in pairs}
     return entry

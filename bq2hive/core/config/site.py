@@ -37,6 +37,7 @@ Size = Annotated[ByteSize, Field(gt=0)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Settings = dict[Annotated[str, Field(pattern=r"^[\w.:-]+$")], str | bool | int | float]
 GIB = 1 << 30
+_SHORTEST_MASK_KEY = 16
 
 
 def secret(variable: str) -> str:
@@ -231,6 +232,8 @@ class Tuning(Section):
     attempts: int = Field(5, ge=1, le=20)
     first_retry_seconds: float = Field(1, ge=0)
     lease_seconds: int = Field(300, ge=3)
+    finish_pause_seconds: float = Field(10, ge=0)
+    """How long `finish` lets queries that have begun find their files, before it moves those."""
 
 
 def _cores() -> Any:
@@ -255,6 +258,8 @@ class Site(Section):
     warehouse: Annotated[str, _folder_uri("hdfs:///data/bigquery", r"[a-z0-9]+://[\w.:@-]*/[\w.=@+-]+")] | None = None
     readers: Annotated[list[Reader], OneOrMany] = ["hive", "spark", "trino"]
     """The engines that will query the tables. Hive is always one."""
+    mask_key_env: Variable = "BQ2HIVE_MASK_KEY"
+    """The environment variable that holds the key for `mask: hash`."""
     prices: Prices = Field(default_factory=Prices)
     tuning: Tuning = Field(default_factory=Tuning)
     state_dir: LocalPath = Field(Path(".bq2hive"), validate_default=True)
@@ -268,6 +273,13 @@ class Site(Section):
         if self.hive.via_ssh and not self.ssh:
             raise ValueError("`hive.via_ssh` needs `ssh`")
         return self
+
+    def mask_key(self) -> bytes | None:
+        key = os.environb.get(self.mask_key_env.encode())
+        if key is not None and len(key) < _SHORTEST_MASK_KEY:
+            cause = f"The key in the variable that `mask_key_env` names is shorter than {_SHORTEST_MASK_KEY} bytes."
+            raise UsageError(cause, "Make one with `openssl rand -hex 32`, and keep it safe.")
+        return key
 
     @property
     def needs_bucket(self) -> bool:

@@ -34,6 +34,11 @@ class TableName(NamedTuple):
         return ".".join(self)
 
 
+def imported_source(table: str) -> TableName:
+    """A table may be fed from a new folder each day, so its identity is only that it is imported."""
+    return TableName("gs", "import", table)
+
+
 @dataclass(frozen=True, slots=True)
 class Field:
     """`precision` is a decimal's digits, or the digits of a timestamp's fraction. A RANGE has two `fields`.

@@ -19,11 +19,19 @@ from bq2hive.core.values.readers import Readers
 _EXAMPLES = {"hour": "'2024-01-15-10'", "day": "DATE '2024-01-15'", "month": "'2024-01'", "year": "2024"}
 
 
-def wrong_in_a_load(plan: TablePlan, load: Load) -> list[str]:
+def mistakes_in(load: Load, readers: Readers) -> list[str]:
     """A line for each reader that shows a published column wrong."""
-    readers, encoding = plan.facts.readers, ENCODINGS[load.encoding]
+    encoding = ENCODINGS[load.encoding]
+    if not readers.misreadings(encoding, load.hazards):
+        return []
     columns = [c for c in columns_from(load.hive_columns, load.fields) if c.name not in load.definition.key_names]
-    lines = _mistakes(readers, encoding, columns, load.hazards, load.odd_times)
+    return _mistakes(readers, encoding, columns, load.hazards, load.odd_times)
+
+
+def wrong_in_a_load(plan: TablePlan, load: Load) -> list[str]:
+    """With what to do about it."""
+    readers, encoding = plan.facts.readers, ENCODINGS[load.encoding]
+    lines = mistakes_in(load, readers)
     if any("timestamp" in one.kinds for one in readers.misreadings(encoding, load.hazards)):
         if plan.request.options.format != "auto":
             lines.append("With `format: auto`, bq2hive looks for an encoding that they all read right.")

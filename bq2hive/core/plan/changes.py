@@ -84,6 +84,18 @@ class UpdateLedger(Change):
 
 
 @dataclass(frozen=True)
+class MaskInHive(Change):
+    """For rows that cannot be read from BigQuery again. The table is planned once more afterwards."""
+
+    masks: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RemoveEarlierLoads(Change):
+    pass
+
+
+@dataclass(frozen=True)
 class ComputeStatistics(Change):
     pass
 

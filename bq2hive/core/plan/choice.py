@@ -18,7 +18,7 @@ from bq2hive.core.stored.ledger import Load
 from bq2hive.core.values.encodings import ENCODINGS, Encoding, EncodingSupport, HiveProfile
 from bq2hive.core.values.hazards import Findings, Hazard, added_hazards, possible_hazards
 from bq2hive.core.values.probe_rows import every_hazard
-from bq2hive.core.values.readers import Readers
+from bq2hive.core.values.readers import Readers, mistakes
 from bq2hive.core.values.shaping import arrow_schema
 
 ProfileOf = Callable[[bool], HiveProfile]
@@ -109,12 +109,6 @@ def choose(plan: TablePlan, profile_of: ProfileOf, found: Findings, begun: Choic
     if base and any(right_in_hive(choices(plan, profile_of))):
         raise NeedsReload(Why.NEEDS_OTHER_ENCODING)
     raise _refusal(plan, profile_of, found)
-
-
-def mistakes(readers: Readers, encoding: Encoding, hazards: Collection[Hazard]) -> tuple[int, bool, int]:
-    """Fewer is better. Only to mend every timestamp is it worth having Hive write, which is slow."""
-    found = readers.misreadings(encoding, hazards)
-    return sum("timestamp" in one.kinds for one in found), encoding.by_hive, len(found)
 
 
 def ordinary_hazards(columns: Sequence[Column]) -> set[Hazard]:

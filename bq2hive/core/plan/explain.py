@@ -8,7 +8,15 @@ from bq2hive.core.errors import Refused
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import walk_columns
-from bq2hive.core.plan.changes import CombinePartitions, ForgetPartitions, RebuildTable, ReplaceTable, find
+from bq2hive.core.plan.changes import (
+    CombinePartitions,
+    ForgetPartitions,
+    MaskInHive,
+    RebuildTable,
+    RemoveEarlierLoads,
+    ReplaceTable,
+    find,
+)
 from bq2hive.core.plan.hive_table import HiveEdits, Tied
 from bq2hive.core.plan.modes import AddFiles, Append, Merge
 from bq2hive.core.plan.operations import DropOldTable, Operation
@@ -26,6 +34,8 @@ _WORDS = {
     Why.FORMAT_CHANGED: "`format` was {names}",
     Why.KEYS_CHANGED: "it was partitioned by {names}",
     Why.COLUMNS_CHANGED: "the manifest changes {names}",
+    Why.MASKS_CHANGED: "the mask of {names} changed",
+    Why.MASK_KEY_CHANGED: "the key of its hashes changed",
     Why.BUCKETS_CHANGED: "`buckets` changed",
     Why.TABLE_TYPE_CHANGED: "`table_type` was {names}",
     Why.MODE_CHANGED: "`mode` was {names}",
@@ -50,6 +60,7 @@ _WORDS = {
     Why.DROPPED_IN_HIVE: "partitions were dropped in Hive",
     Why.LEFT_DROPPED: "partitions dropped in Hive stay out",
     Why.DEFINITION_CHANGED: "its definition changed",
+    Why.PURGE_DUE: "its earlier loads are still to be removed",
     Why.STATISTICS_DUE: "its statistics are still to be computed",
     Why.AFTER_PUBLISH_DUE: "`hive.after_publish` is still to be run",
 }
@@ -119,10 +130,14 @@ def _about_lost_rows(plan: TablePlan) -> Iterator[str]:
     if not old:
         return
     if forgotten := find(plan.changes, ForgetPartitions):
-        yield f"Dropped in Hive, and not read again: {_partitions(old, forgotten.partitions)}."
+        yield f"Dropped in Hive, and not read again: {partition_names(old, forgotten.partitions)}."
     added = plan.facts.hive.partitions - old.locations.keys()
     if added and old.definition.keys and plan.facts.force and find(plan.changes, RebuildTable):
-        yield f"--force drops what was added in Hive, and no rollback restores it: {_partitions(old, added)}."
+        yield f"--force drops what was added in Hive, and no rollback restores it: {partition_names(old, added)}."
+    if find(plan.changes, MaskInHive):
+        yield "Hive masks the rows that it has, since BigQuery no longer has them all."
+    if find(plan.changes, RemoveEarlierLoads):
+        yield "Its earlier loads are removed, so it cannot be rolled back."
     if plan.facts.force and plan.action == "reload":
         yield "--force discards any rows that were written to it in Hive."
     if plan.retained:
@@ -131,7 +146,7 @@ def _about_lost_rows(plan: TablePlan) -> Iterator[str]:
     leaves_hive = plan.changes and (plan.full or not plan.mode.keeps_old_rows)
     if isinstance(plan.mode, AddFiles) and plan.dropped:
         yield f"The rebuilt table will lack the rows of {counted(len(plan.dropped), 'file')} no longer there."
-    elif gone and leaves_hive and old.partitioning == plan.table.partitioning:
+    elif gone and leaves_hive and old.partitioning == plan.facts.partitioning:
         yield f"Gone from BigQuery, so {_rows_of(old, gone)} will leave Hive: {a_few(gone)}."
 
 
@@ -199,7 +214,9 @@ def history_at_stake(reload: ReplaceTable | None, needs_drop: bool) -> Refused:
 
 
 def dropped_in_hive(target: Target, old: Load, partitions: Collection[Values]) -> Refused:
-    cause = f"Someone dropped {_partitions(old, partitions)} in Hive, and the source may not have those rows any more."
+    cause = (
+        f"Someone dropped {partition_names(old, partitions)} in Hive, and the source may not have those rows any more."
+    )
     letting_go = (
         "--force rebuilds the table without them" if old.mode == AddFiles.name else "`missing: drop` lets them go"
     )
@@ -207,13 +224,13 @@ def dropped_in_hive(target: Target, old: Load, partitions: Collection[Values]) -
 
 
 def rows_changed_in_hive(old: Load, partitions: Collection[Values]) -> Refused:
-    where = _partitions(old, partitions) if old.definition.keys else "the table"
+    where = partition_names(old, partitions) if old.definition.keys else "the table"
     cause = f"Someone has changed the rows of {where} in Hive, and going on would discard that."
     return Refused(cause, f"Copy what you need to another table, then {_REPEAT}.", "changed_in_hive")
 
 
 def partitions_added_in_hive(target: Target, old: Load, partitions: Collection[Values]) -> Refused:
-    cause = f"Someone added {_partitions(old, partitions)} in Hive, and going on would discard that."
+    cause = f"Someone added {partition_names(old, partitions)} in Hive, and going on would discard that."
     remedy = (
         f"Copy what you need to another table. Then drop it with ALTER TABLE {target} DROP PARTITION, or {_REPEAT}."
     )
@@ -225,18 +242,36 @@ def columns_changed_in_hive(names: Sequence[str]) -> Refused:
     return Refused(cause, f"Undo it with ALTER TABLE, or {_REPEAT}.", "changed_in_hive")
 
 
+def not_ours_to_rework(deed: str, remedy: str) -> Refused:
+    cause = f"Someone {deed} in Hive, and bq2hive cannot write that again."
+    return Refused(cause, f"Copy what you need to another table. {remedy}", "changed_in_hive")
+
+
 def purges_on_drop(target: Target) -> Refused:
     cause = "Someone has set the table so that Hive deletes its files with it, and a load would lose those it needs."
     remedy = f"Run: ALTER TABLE {target} SET TBLPROPERTIES ('EXTERNAL'='TRUE', 'external.table.purge'='false')"
     return Refused(cause, remedy, "changed_in_hive")
 
 
+def mask_key_changed() -> Refused:
+    cause = "The key for `mask: hash` is not the one that the published hashes were made with."
+    return Refused(
+        cause, "Export the right key. To change it, run every hashed table with --force.", "mask_key_changed"
+    )
+
+
+_UNDOING = {
+    Why.WIDENED: "Name its old Hive type under `types`",
+    Why.MASKS_CHANGED: "Those rows can be masked only outside arrays and partition keys, and hashed only in a STRING, "
+    "INT64 or DATE. Nullify the whole column",
+}
+
+
 def _undoing(reload: ReplaceTable | None) -> str:
-    widened = reload and reload.reason.why == Why.WIDENED
-    return "Name its old Hive type under `types`" if widened else "Undo the change"
+    return _UNDOING.get(reload.reason.why, "Undo the change") if reload else "Undo the change"
 
 
-def _partitions(old: Load, partitions: Collection[Values]) -> str:
+def partition_names(old: Load, partitions: Collection[Values]) -> str:
     return a_few([describe(old.definition.key_names, values) for values in sorted(partitions, key=sort_key)])
 
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import Definition, HiveColumn
+from bq2hive.core.sizes import time_text
 from bq2hive.core.stored.ledger import Ledger
 from bq2hive.core.values.partitions import Values
 
@@ -53,6 +55,22 @@ class HiveTable:
         lines = {line.partition("\t")[0] for line in text.splitlines() if "\t" in line}
         theirs = (key for key in self.properties if key not in lines and not key.lower().startswith(_NOT_CARRIED))
         return {key: self.properties[key] for key in theirs}
+
+
+class Finished(Refused):
+    def __init__(self, ledger: Ledger) -> None:
+        assert ledger.finished
+        when = f"{time_text(ledger.finished.time * 1000)[:10]} by {ledger.finished.by}"
+        if ledger.finished.complete:
+            super().__init__(f"It was finished on {when}.", "It is an ordinary Hive table now.", "finished")
+        else:
+            super().__init__(f"`finish` was begun on {when}, and did not end.", "Run `finish` again.", "finished")
+        self.ledger, self.complete = ledger, ledger.finished.complete
+
+
+def require_unfinished(table: HiveTable) -> None:
+    if table.ledger and table.ledger.finished:
+        raise Finished(table.ledger)
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bq2hive.core.config.manifest import Options, PartitionBy
+from bq2hive.core.config.manifest import Entry, Options, PartitionBy
 from bq2hive.core.config.userfiles import nearest
 from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.names import MAX_COLUMN
-from bq2hive.core.model.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, walk
+from bq2hive.core.model.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, paths_of, walk
 from bq2hive.core.model.types import INTEGERS, Column, shorten, to_columns, walk_columns
+from bq2hive.core.values.masking import HASH, masked_fields
 from bq2hive.core.values.partitions import Key
 
 _KEY_TYPES = {"hour": "string", "day": "date", "month": "string", "year": "int", "range": "bigint"}
@@ -24,7 +26,7 @@ class Layout:
     """`columns` are all that are moved. Those that are partition keys come last.
 
     `inputs` are further columns that are read only to derive keys from. `aligned` says that every Hive partition is
-    fed by exactly one of the source's partitions or shards.
+    fed by exactly one of the source's partitions or shards. Each column's `source` is as masking leaves it.
     """
 
     columns: tuple[Column, ...]
@@ -36,6 +38,11 @@ class Layout:
     bucket_count: int = 0
     table_type: str = "external"
     sort_by: tuple[str, ...] = ()
+    masks: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def has_hashes(self) -> bool:
+        return HASH in self.masks.values()
 
     def key_columns(self, with_column: Collection[str] = ()) -> set[str]:
         """The columns that exist in Hive only as partition keys."""
@@ -74,14 +81,23 @@ class Layout:
         raise _no_such_column(option, source_name, moved, "the columns that are moved")
 
 
-def build_layout(table: SourceTable, options: Options, names: Mapping[str, Mapping[str, str]]) -> Layout:
-    fields = select_fields(table.fields, options)
+def build_layout(table: SourceTable, options: Entry, names: Mapping[str, Mapping[str, str]]) -> Layout:
     overrides = {path.lower(): kind for path, kind in options.types.items()}
     _require_paths("types", overrides, table.fields)
+    _require_paths("mask", options.its_own(options.mask), table.fields)
+    masks: dict[str, str] = (
+        {path: options.mask[path] for path in paths_of(table.fields) if path in options.mask} if options.mask else {}
+    )
+    fields = masked_fields(select_fields(table.fields, options), masks)
+    if masks:
+        hidden = table.partitioning and table.partitioning.column.lower() in masks
+        table = replace(
+            table, fields=masked_fields(table.fields, masks), partitioning=None if hidden else table.partitioning
+        )
     columns = to_columns(fields, overrides, names)
     if options.max_type_length:
         columns = tuple(shorten(column, options.max_type_length) for column in columns)
-    layout = Layout(columns, comment=_table_comment(table), table_type=options.table_type)
+    layout = Layout(columns, comment=_table_comment(table), table_type=options.table_type, masks=masks)
     default = _default_key(table, layout)
     if options.partition_by is None:
         chosen = [default] if default else []
@@ -107,9 +123,9 @@ def build_layout(table: SourceTable, options: Options, names: Mapping[str, Mappi
     return replace(_with_buckets(layout, options), sort_by=_sort_columns(table, layout, options))
 
 
-def select_fields(fields: Sequence[Field], options: Options) -> tuple[Field, ...]:
+def select_fields(fields: Sequence[Field], options: Entry) -> tuple[Field, ...]:
     excluded = {path.lower() for path in options.exclude}
-    _require_paths("exclude", excluded, fields)
+    _require_paths("exclude", options.its_own(excluded), fields)
     if options.columns:
         wanted = {name.lower() for name in options.columns}
         _require_paths("columns", wanted, [replace(field, fields=()) for field in fields])

@@ -11,7 +11,7 @@ from bq2hive.core.model import drift
 from bq2hive.core.model.schema import paths_of
 from bq2hive.core.model.types import hive_columns_of, source_paths
 from bq2hive.core.plan import watermarks
-from bq2hive.core.plan.changes import RunAfterPublish, find
+from bq2hive.core.plan.changes import RemoveEarlierLoads, RunAfterPublish, find
 from bq2hive.core.plan.guard import reach_of
 from bq2hive.core.plan.modes import AddFiles, Merge
 from bq2hive.core.plan.records import StagedFile, TablePlan, Written
@@ -85,10 +85,13 @@ def next_load(
         fields=drift.without_descriptions(plan.table.fields),
         source_paths=paths_of(plan.facts.tables[-1].fields),
         hive_columns=hive_columns_of(layout.columns),
-        partitioning=plan.table.partitioning,
+        partitioning=plan.facts.partitioning,
         keys=layout.keys,
         keys_with_column=with_column,
         where=plan.request.options.where or "",
+        sort_by=layout.sort_by,
+        masks=layout.masks,
+        mask_key=plan.facts.mask_key if layout.has_hashes else "",
         mode=mode.name,
         has_history=mode.keeps_old_rows and (base is not None or picks_rows),
         hazards=tuple(sorted({*findings_that_matter(plan, written), *(base.hazards if base else ())})),
@@ -132,7 +135,9 @@ def next_ledger(plan: TablePlan, load: Load) -> Ledger:
     old, request = plan.published, plan.request
     previous = old if old and old.definition.external and load.definition.external else None
     due = find(plan.changes, RunAfterPublish) is not None
-    return Ledger(str(request.source), str(request.target), load, previous, after_publish_due=due)
+    ledger = plan.ledger or Ledger(str(request.source), str(request.target), load)
+    ledger = ledger.with_purge_due() if find(plan.changes, RemoveEarlierLoads) else ledger
+    return replace(ledger, current=load, previous=previous, pending=None, after_publish_due=due)
 
 
 def _units(plan: TablePlan, written: Written, partitions: Sequence[Partition]) -> dict[str, Unit]:

@@ -15,6 +15,7 @@ from bq2hive.core.plan.layout import Layout
 from bq2hive.core.plan.units import SourceUnit
 from bq2hive.core.sql.googlesql import REST
 from bq2hive.core.sql.rewrite_sql import Sides
+from bq2hive.core.values.masking import NULLIFY
 from bq2hive.core.values.partitions import Values
 
 
@@ -43,6 +44,7 @@ class LoadMode:
 
     def check(self, layout: Layout) -> None:
         if self.watermark:
+            _require_unmasked(layout, "watermark", self.watermark)
             watermarks.lookback(layout.column(self.watermark, "watermark"), self.lookback)
 
     def readable(self, units: Mapping[str, SourceUnit], layout: Layout) -> dict[str, SourceUnit]:
@@ -97,6 +99,8 @@ class Merge(LoadMode):
                 if column.repeated or column.fields:
                     cause = f"`{option}` names {name}, which is an array or a struct."
                     raise Refused(cause, "Name another.", "bad_option")
+                if option == "latest_by" or layout.masks.get(name.lower()) == NULLIFY:
+                    _require_unmasked(layout, option, name)
         super().check(layout)
 
     def hive_keys(self, layout: Layout) -> list[str]:
@@ -122,6 +126,11 @@ class AddFiles(LoadMode):
 
     def rows(self, given: Combining, touched: Collection[Values], only_new: bool = False) -> str:
         return given.sides.both(touched) if given.sides.base else given.sides.incoming
+
+
+def _require_unmasked(layout: Layout, option: str, name: str) -> None:
+    if rule := layout.masks.get(name.lower()):
+        raise Refused(f"`{option}` names {name}, which has the mask `{rule}`.", "Name another column.", "bad_option")
 
 
 def mode_of(options: Options) -> LoadMode:

@@ -7,17 +7,20 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Refused
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import SourceTable
-from bq2hive.core.plan import guard, resync, statistics, watermarks
-from bq2hive.core.plan.changes import ComputeStatistics, CreateTable, RunAfterPublish, UpdateLedger
+from bq2hive.core.plan import explain, exposure, guard, resync, statistics, watermarks
+from bq2hive.core.plan.changes import ComputeStatistics, CreateTable, RemoveEarlierLoads, RunAfterPublish, UpdateLedger
+from bq2hive.core.plan.hive_table import require_unfinished
 from bq2hive.core.plan.layout import build_layout
 from bq2hive.core.plan.reasons import Reason, Why
 from bq2hive.core.plan.records import TableFacts, TablePlan
 from bq2hive.core.plan.units import Read, plan_reads
 from bq2hive.core.sql import googlesql
 from bq2hive.core.stored.ledger import Load
+from bq2hive.core.values.masking import NULLIFY
 
 _CHANGES_BY_ITSELF = re.compile(r"(?i)\b(current_\w+|rand|session_user|generate_uuid)\b")
 
@@ -27,6 +30,9 @@ def plan_table(facts: TableFacts) -> TablePlan:
     if ledger and ledger.paused:
         plan = replace(plan, changes=(), reasons=())
     loads, statements = bool(plan.changes), tuple(facts.site.hive.after_publish)
+    if ledger and (ledger.purge_due or (loads and exposure.newly_masked(plan, ledger.current))):
+        reasons = plan.reasons or (Reason(Why.PURGE_DUE),)
+        plan = replace(plan, changes=(*plan.changes, RemoveEarlierLoads()), reasons=reasons)
     lacks_statistics = ledger and not ledger.paused and statistics.are_due(ledger, facts.hive.properties)
     if facts.request.options.statistics and (loads or lacks_statistics):
         reasons = plan.reasons or (Reason(Why.STATISTICS_DUE),)
@@ -39,6 +45,7 @@ def plan_table(facts: TableFacts) -> TablePlan:
 
 def compare(facts: TableFacts) -> TablePlan:
     """How the source and the manifest differ from what is published, even for a table that runs skip."""
+    require_unfinished(facts.hive)
     _require_ours(facts)
     request, options, old = facts.request, facts.request.options, facts.published
     if (options.route or facts.site.route) == "files" and (lacking := facts.site.lacks_for_files()):
@@ -52,13 +59,15 @@ def compare(facts: TableFacts) -> TablePlan:
     if _CHANGES_BY_ITSELF.search(options.where or ""):
         units = {key: replace(unit, fingerprint=None) for key, unit in units.items()}
     plan = TablePlan(facts, table, layout, units, retained, tuple(differences))
+    _require_the_key(plan)
     if old:
         return resync.against_published(plan, old)
     return replace(plan, changes=(CreateTable(units=frozenset(units)), UpdateLedger()), reasons=(Reason(Why.NEW),))
 
 
 def reads_of(plan: TablePlan, unit_ids: Collection[str], condition: str) -> tuple[Read, ...]:
-    fields = [column.source for column in (*plan.layout.columns, *plan.layout.inputs)]
+    sources = (column.source for column in (*plan.layout.columns, *plan.layout.inputs))
+    fields = [field for field in sources if plan.layout.masks.get(field.name.lower()) != NULLIFY]
     units = [unit for key in unit_ids if (unit := plan.units[key]).rows != 0]
     everything = all(key in unit_ids or unit.rows == 0 for key, unit in plan.facts.units.items())
     return tuple(plan_reads(units, everything, fields, condition, plan.facts.site.tuning))
@@ -74,6 +83,22 @@ def _require_ours(facts: TableFacts) -> None:
         raise Refused(f"{request.target} exists, and bq2hive did not create it.", remedy, "not_ours")
 
 
+def _require_the_key(plan: TablePlan) -> None:
+    """A preview needs none."""
+    facts = plan.facts
+    if plan.layout.has_hashes and facts.snapshot_ms and not facts.mask_key:
+        raise no_mask_key(facts.site)
+    if facts.published and resync.has_another_key(plan, facts.published) and not facts.force:
+        raise explain.mask_key_changed()
+
+
+def no_mask_key(site: Site) -> Refused:
+    # The name of another variable is left out: someone may have put the key itself there.
+    is_default = site.mask_key_env == Site.model_fields["mask_key_env"].default
+    variable = site.mask_key_env if is_default else "the variable that `mask_key_env` names"
+    return Refused("`mask: hash` needs a key.", f"Export it as {variable}.", "bad_option")
+
+
 def _retained_units(facts: TableFacts) -> frozenset[str]:
     old, request = facts.published, facts.request
     retains = not facts.force if request.mode.keeps_old_rows else request.options.missing == "keep"
@@ -84,7 +109,7 @@ def _merged_table(facts: TableFacts, old: Load | None) -> tuple[SourceTable, lis
     options, newest = facts.request.options, facts.tables[-1]
     schemas = list(dict.fromkeys(table.fields for table in facts.tables))
     as_text = (path for path, kind in options.types.items() if kind == "string")
-    exempt = {path.lower() for path in (*options.exclude, *as_text)}
+    exempt = {path.lower() for path in (*options.withheld, *as_text)}
     if options.columns:
         exempt |= {f.name.lower() for fields in schemas for f in fields} - {name.lower() for name in options.columns}
     current, since = schemas[0], {table.fields: table.name.table for table in reversed(facts.tables)}

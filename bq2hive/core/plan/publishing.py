@@ -15,7 +15,7 @@ from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import paths_of
 from bq2hive.core.model.types import only_paths
-from bq2hive.core.plan import loads
+from bq2hive.core.plan import exposure, loads
 from bq2hive.core.plan.changes import AddColumns, ReplacePartitions, find
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
 from bq2hive.core.plan.modes import AddFiles, Combining, Merge
@@ -39,14 +39,18 @@ def publication_of_files(
     return Publication(plan.request.target, loads.next_ledger(plan, load), changes, proof)
 
 
-def publication_of_previous(target: Target, table: HiveTable, after_publish_due: bool) -> Publication:
+def publication_of_previous(
+    target: Target, table: HiveTable, after_publish_due: bool, force: bool = False
+) -> Publication:
     """For a rollback."""
     assert table.ledger
     current, previous = table.ledger.current, table.ledger.previous
-    if previous is None:
-        external = current.definition.external
-        cause = "The table has had only one load." if external else "Hive does not keep a managed table's old files."
+    if previous is None or table.ledger.purge_due:
+        cause = "The table has had only one load, or its earlier ones went with an erasure or a new mask."
+        cause = cause if current.definition.external else "Hive does not keep a managed table's old files."
         raise Refused(f"There is nothing to go back to. {cause}", reason="no_previous_load")
+    if not force:
+        exposure.require_no_wider_rollback(current, previous)
     before, after = current.locations, previous.locations
     differing = {values for values in before.keys() | after.keys() if before.get(values) != after.get(values)}
     # A swap also brings back the partitions that someone dropped.

@@ -15,6 +15,8 @@ class Why(Enum):
     FORMAT_CHANGED = auto()
     KEYS_CHANGED = auto()
     COLUMNS_CHANGED = auto()
+    MASKS_CHANGED = auto()
+    MASK_KEY_CHANGED = auto()
     BUCKETS_CHANGED = auto()
     TABLE_TYPE_CHANGED = auto()
     MODE_CHANGED = auto()
@@ -46,6 +48,7 @@ class Why(Enum):
     LEFT_DROPPED = auto()
 
     DEFINITION_CHANGED = auto()
+    PURGE_DUE = auto()
     STATISTICS_DUE = auto()
     AFTER_PUBLISH_DUE = auto()
 

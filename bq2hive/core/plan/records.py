@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
+import pyarrow as pa
+
 from bq2hive.core.config.manifest import Entry
 from bq2hive.core.config.site import Site
 from bq2hive.core.model.drift import Difference
@@ -50,6 +52,11 @@ class TableRequest:
     def sharded(self) -> bool:
         return self.source.table.endswith("*")
 
+    def partitioning_of(self, table: SourceTable) -> Partitioning | None:
+        """None also where its column is masked, since the partitions' names would show the values."""
+        by = table.partitioning
+        return None if by and by.column.lower() in self.options.mask else by
+
     @property
     def label(self) -> str:
         """The source as the manifest would spell it."""
@@ -78,6 +85,8 @@ class TableFacts:
     force: bool = False
     must_reload: Why | None = None
     readers: Readers = field(default_factory=Readers)
+    mask_key: str = ""
+    """The fingerprint of the key at hand, if there is one."""
 
     @property
     def published(self) -> Load | None:
@@ -85,7 +94,7 @@ class TableFacts:
 
     @property
     def partitioning(self) -> Partitioning | None:
-        return self.tables[-1].partitioning
+        return self.request.partitioning_of(self.tables[-1])
 
 
 @dataclass(frozen=True)
@@ -221,10 +230,12 @@ class Written:
     restarted: bool = False
     unit_rows: dict[str, int] = field(default_factory=dict)
     unpinned: bool = False
+    each_row: list[pa.Table] = field(default_factory=list)
 
     def add(self, other: Written) -> None:
         self.rows += other.rows
         self.files += other.files
+        self.each_row += other.each_row
         self.lossy_keys |= other.lossy_keys
         self.readers |= other.readers
         self.restarted |= other.restarted

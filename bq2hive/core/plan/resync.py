@@ -8,12 +8,14 @@ from dataclasses import replace
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import paths_of, walk
 from bq2hive.core.model.types import hive_columns_of
+from bq2hive.core.plan import exposure, guard, rework
 from bq2hive.core.plan.changes import (
     AddColumns,
     Change,
     CombinePartitions,
     DropPartitions,
     ForgetPartitions,
+    MaskInHive,
     RebuildTable,
     ReplacePartitions,
     ReplaceTable,
@@ -32,6 +34,8 @@ from bq2hive.core.values.partitions import Values
 
 def against_published(plan: TablePlan, old: Load) -> TablePlan:
     facts = plan.facts
+    if (masks := exposure.newly_masked(plan, old)) and _has_rows_to_mask_in_hive(plan) and rework.can_mask(old, masks):
+        return replace(plan, changes=(MaskInHive(masks),), reasons=(Reason(Why.MASKS_CHANGED, tuple(masks)),))
     if cause := next(_reasons_to_reload(plan, old), None):
         return _reloaded(plan, old, cause, staying=frozenset())
     staying = plan.retained if plan.layout.aligned and not plan.mode.keeps_old_rows else frozenset()
@@ -70,6 +74,12 @@ def against_published(plan: TablePlan, old: Load) -> TablePlan:
     if reasons:
         changes.append(UpdateLedger())
     return replace(plan, changes=tuple(changes), reasons=tuple(reasons))
+
+
+def _has_rows_to_mask_in_hive(plan: TablePlan) -> bool:
+    rows = guard.hive_only_rows(plan.facts)
+    wanted = plan.retained or not plan.facts.force
+    return bool(wanted and rows and (rows.vanished or rows.came_back or rows.history))
 
 
 def _reloaded(plan: TablePlan, old: Load, reason: Reason, staying: frozenset[str]) -> TablePlan:
@@ -175,6 +185,11 @@ def changed_settings(plan: TablePlan, old: Load) -> Iterator[Reason]:
     options, layout, was, profile = plan.request.options, plan.layout, old.definition, plan.facts.profile
     if (options.where or "") != old.where:
         yield Reason(Why.WHERE_CHANGED, (old.where or "not set",))
+    masks = (path for path in old.hive_columns if old.masks.get(path) != layout.masks.get(path))
+    if remasked := tuple(masks):
+        yield Reason(Why.MASKS_CHANGED, remasked)
+    if has_another_key(plan, old):
+        yield Reason(Why.MASK_KEY_CHANGED)
     if options.format not in ("auto", was.format):
         yield Reason(Why.FORMAT_CHANGED, (was.format,))
     if layout.keys != old.keys:
@@ -202,6 +217,10 @@ def changed_settings(plan: TablePlan, old: Load) -> Iterator[Reason]:
             yield Reason(Why.NOW_MISREAD, (str(misread[0]),))
 
 
+def has_another_key(plan: TablePlan, old: Load) -> bool:
+    return plan.layout.has_hashes and len({old.mask_key, plan.facts.mask_key} - {""}) > 1
+
+
 def added_paths(plan: TablePlan, old: Load) -> list[str]:
     in_hive = hive_columns_of(plan.layout.columns)
     return [path for path, (name, _) in in_hive.items() if name and path not in old.hive_columns]
@@ -227,5 +246,5 @@ def _drift_that_reaches_old_files(plan: TablePlan, old: Load) -> Iterator[Reason
     in_place &= not (by_position and any(key.has_a_spare_column for key in old.keys))
     if added and (not in_place or (profile and misreads_additions(plan, old, profile))):
         yield Reason(Why.ADDITION_MISREAD, tuple(added))
-    if old.partitioning != plan.table.partitioning and not plan.mode.keeps_old_rows:
+    if old.partitioning != plan.facts.partitioning and not plan.mode.keeps_old_rows:
         yield Reason(Why.REPARTITIONED)

@@ -95,8 +95,12 @@ class Publication:
         """From its first statement on, a later run can finish what this one leaves."""
         target, load = self.target, self.ledger.current
         if self.swaps(table):
+            was_external = not table.ledger or table.ledger.current.definition.external
             labels = [hiveql.set_properties(target.working("new"), self._properties(table))]
-            return [*statements(labels if self.shadow_is_filled else ()), *_swap(target, table)]
+            return [
+                *statements(labels if self.shadow_is_filled else ()),
+                *_swap(target, table, bool(self.ledger.purge_due) and not was_external),
+            ]
         assert table.ledger
         old = table.ledger.current
         intent = replace(self.ledger, current=old, previous=table.ledger.previous, pending=load)
@@ -177,13 +181,14 @@ def switch_in_place(target: Target, old: Load, new: Ledger, listed: Collection[V
     )
 
 
-def retire_old(target: Target) -> list[Operation]:
+def retire_old(target: Target, purge: bool) -> list[Operation]:
+    """With `purge`, a managed table's files bypass the trash."""
     old, aside = target.working("old"), target.working("aside")
     drop = DropOldTable(
-        hiveql.drop_table(old),
+        hiveql.drop_table(old, purge),
         target=target,
         take_its_name_back=(hiveql.rename_table(target, aside), hiveql.rename_table(old, target)),
-        drop_under_its_name=hiveql.drop_table(target),
+        drop_under_its_name=hiveql.drop_table(target, purge),
         give_up=hiveql.rename_table(target, old),
         put_back=hiveql.rename_table(aside, target),
     )
@@ -206,12 +211,12 @@ def record(target: Target, ledger: Ledger) -> list[Operation]:
     return [Statement(hiveql.set_properties(target, ledger.to_properties()))]
 
 
-def _swap(target: Target, table: HiveTable) -> list[Operation]:
+def _swap(target: Target, table: HiveTable, purge: bool) -> list[Operation]:
     take_the_name = Statement(hiveql.rename_table(target.working("new"), target))
     if not table.exists:
         return [take_the_name]
     step_aside = Statement(hiveql.rename_table(target, target.working("before" if table.foreign else "old")))
-    return [step_aside, take_the_name, *(() if table.foreign else retire_old(target))]
+    return [step_aside, take_the_name, *(() if table.foreign else retire_old(target, purge))]
 
 
 def _can_change_in_place(old: Load, new: Load, replaced: bool) -> bool:

@@ -25,6 +25,7 @@ from bq2hive.core.values.textforms import concat, from_raw_bytes, hex_text, null
 
 # 28 bits each, so that Hive's BIGINT can add up 34 billion of them.
 _PIECE_DIGITS = 7
+ROW_HASH = "bq2hive_hash"
 _threads = threading.local()
 
 
@@ -108,22 +109,37 @@ def total_digest(digests: Iterable[Digest]) -> Digest:
     return reduce(Digest.plus, digests, Digest())
 
 
+def as_one_number(hashes: np.ndarray) -> np.ndarray:
+    return hashes[:, 0] * 16**_PIECE_DIGITS + hashes[:, 1]
+
+
 def digest_query(source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> str:
     """For each partition of `source`: its keys, its row count, and two sums for each group of columns.
 
     `source` is what follows FROM. Columns with arrays must be the only group.
     """
-    carried = [f"key_{number}" for number in range(len(keys))]
-    named_keys = [f"CAST({quote(key)} AS STRING) AS {alias}" for key, alias in zip(keys, carried, strict=True)]
-    if has_arrays(groups[0]):
-        hashed = _spread_out(source, named_keys, carried, groups[0])
-    else:
-        texts = ([text for column in group for text, _ in _hive_parts(column, quote(column.name))] for group in groups)
-        hashes = (f"{_hive_md5(parts)} AS hash_{number}" for number, parts in enumerate(texts))
-        hashed = f"SELECT {', '.join([*named_keys, *hashes])} FROM {source}"
+    carried, hashed = _hashed_rows(source, keys, groups)
     sums = [f"sum({piece})" for number in range(len(groups)) for piece in _hive_pieces(f"hash_{number}")]
     grouping = f" GROUP BY {', '.join(carried)}" if keys else ""
     return f"SELECT {', '.join([*carried, 'count(*)', *sums])} FROM ({hashed}) hashed{grouping}"
+
+
+def row_hash_query(source: str, labels: Sequence[str], columns: Sequence[Column], part: int, parts: int) -> str:
+    """For one part of the rows, chosen by their hashes: each one's hash as one number, and its `labels` as text."""
+    carried, hashed = _hashed_rows(source, labels, [columns])
+    number = f" * {16**_PIECE_DIGITS} + ".join(_hive_pieces("hash_0"))
+    return f"SELECT {', '.join([number, *carried])} FROM ({hashed}) hashed WHERE ({number}) % {parts} = {part}"
+
+
+def _hashed_rows(source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> tuple[list[str], str]:
+    """With the names that the `keys` have in it."""
+    carried = [f"key_{number}" for number in range(len(keys))]
+    named_keys = [f"CAST({quote(key)} AS STRING) AS {alias}" for key, alias in zip(keys, carried, strict=True)]
+    if has_arrays(groups[0]):
+        return carried, _spread_out(source, named_keys, carried, groups[0])
+    texts = ([text for column in group for text, _ in _hive_parts(column, quote(column.name))] for group in groups)
+    hashes = (f"{_hive_md5(parts)} AS hash_{number}" for number, parts in enumerate(texts))
+    return carried, f"SELECT {', '.join([*named_keys, *hashes])} FROM {source}"
 
 
 def _spread_out(source: str, named_keys: list[str], keys: list[str], columns: Sequence[Column]) -> str:

@@ -59,8 +59,8 @@ def create_table(
     return "\n".join(lines)
 
 
-def drop_table(target: Target) -> str:
-    return f"DROP TABLE IF EXISTS {table_name(target)}"
+def drop_table(target: Target, purge: bool = False) -> str:
+    return f"DROP TABLE IF EXISTS {table_name(target)}{' PURGE' if purge else ''}"
 
 
 def rename_table(old: Target, new: Target) -> str:
@@ -69,6 +69,10 @@ def rename_table(old: Target, new: Target) -> str:
 
 def set_properties(target: Target, properties: Mapping[str, str]) -> str:
     return f"ALTER TABLE {table_name(target)} SET TBLPROPERTIES ({_properties(properties)})"
+
+
+def unset_properties(target: Target, keys: Iterable[str]) -> str:
+    return f"ALTER TABLE {table_name(target)} UNSET TBLPROPERTIES IF EXISTS ({', '.join(map(literal, keys))})"
 
 
 def add_columns(target: Target, columns: Sequence[HiveColumn]) -> str:

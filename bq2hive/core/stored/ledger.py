@@ -6,13 +6,15 @@ This is a stored format. A change to a name or a default here needs a new VERSIO
 from __future__ import annotations
 
 import base64
+import getpass
 import json
 import lzma
 import re
 import secrets
+import socket
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bq2hive.core.errors import Refused
@@ -77,6 +79,38 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class RunRecord:
+    """The evidence of the run that made a load. Times are in Unix seconds."""
+
+    by: str
+    checks: dict[str, float]
+    stages: dict[str, tuple[float, float]]
+    rows_read: int | None
+    bytes_copied: int
+    accepted_policies: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """`values` and `rows` are counts."""
+
+    time: float
+    by: str
+    column: str
+    values: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Until it is `complete`, only `finish` may go on with the table."""
+
+    time: float
+    by: str
+    complete: bool = False
+
+
+@dataclass(frozen=True)
 class Load:
     """The whole table after one load, including the partitions that the load did not touch."""
 
@@ -95,6 +129,10 @@ class Load:
     keys_with_column: tuple[str, ...] = ()
     """The keys whose column stays in the table beside them."""
     where: str = ""
+    sort_by: tuple[str, ...] = ()
+    masks: dict[str, str] = field(default_factory=dict)
+    mask_key: str = ""
+    """The fingerprint of the key of its hashes."""
     mode: str = "overwrite"
     has_history: bool = False
     """Rows were appended or merged since the last full load."""
@@ -112,6 +150,7 @@ class Load:
     view_sql: str = ""
     traits: dict[str, str] = field(default_factory=dict)
     verdict: Verdict | None = None
+    run: RunRecord | None = None
 
     @property
     def rows(self) -> int:
@@ -133,7 +172,10 @@ class Load:
 
 @dataclass(frozen=True)
 class Ledger:
-    """`pending` is a checked load whose partitions are being switched. `paused` is set by a rollback."""
+    """`pending` is a checked load whose partitions are being switched. `paused` is set by a rollback.
+
+    While `purge_due` names loads, earlier loads still hold what must go.
+    """
 
     source: str
     target: str
@@ -142,6 +184,14 @@ class Ledger:
     pending: Load | None = None
     paused: bool = False
     after_publish_due: bool = False
+    purge_due: tuple[str, ...] = ()
+    erasures: tuple[Erasure, ...] = ()
+    finished: Finish | None = None
+
+    def with_purge_due(self) -> Ledger:
+        places = " ".join(place for load in self.loads for place in load.locations.values())
+        known = {*self.purge_due, *(load.id for load in self.loads), *re.findall(ID_PATTERN, places)}
+        return replace(self, purge_due=tuple(sorted(known)))
 
     @property
     def loads(self) -> list[Load]:
@@ -182,6 +232,12 @@ class Ledger:
             raise Refused(f"The ledger of {target} is damaged.", remedy, "damaged_ledger") from None
 
 
+def stale_chunks(properties: Mapping[str, str]) -> list[str]:
+    """Those of an earlier and longer ledger."""
+    count = int(properties[HEADER].partition(":")[2])
+    return [key for key in properties if (found := re.fullmatch(rf"{HEADER}\.(\d+)", key)) and int(found[1]) >= count]
+
+
 def _as_one_property(texts: Mapping[str, str]) -> str:
     """As JSON. The ledger has in full whatever is cut here."""
     longest = _CHUNK
@@ -198,6 +254,10 @@ def without_ledger(statement: str) -> str:
 def in_chunks(key: str, text: str, size: int = _CHUNK) -> dict[str, str]:
     """Some metastores stop a property at 4,000 bytes."""
     return {f"{key}.{start // size}": text[start : start + size] for start in range(0, len(text), size)}
+
+
+def this_user() -> str:
+    return f"{getpass.getuser()}@{socket.gethostname()}"
 
 
 def new_id() -> str:

@@ -8,7 +8,17 @@ from typing import Any, Literal
 from bq2hive.core.errors import Bq2HiveError, Failed, Refused
 
 Status = Literal[
-    "planned", "published", "unchanged", "skipped", "refused", "failed", "verified", "differs", "source_changed"
+    "planned",
+    "published",
+    "unchanged",
+    "skipped",
+    "refused",
+    "failed",
+    "verified",
+    "differs",
+    "source_changed",
+    "erased",
+    "finished",
 ]
 _UNHAPPY = ("refused", "failed", "differs", "source_changed")
 
@@ -47,6 +57,10 @@ class Outcome:
     readers: list[str] = field(default_factory=list)
     renames: dict[str, str] = field(default_factory=dict)
     kept_as_text: dict[str, str] = field(default_factory=dict)
+    masked: dict[str, str] = field(default_factory=dict)
+    accepted_policies: list[str] = field(default_factory=list)
+    erasures: list[dict[str, Any]] = field(default_factory=list)
+    run_by: str = ""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: dict[str, float] = field(default_factory=dict)

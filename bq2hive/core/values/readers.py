@@ -90,3 +90,9 @@ class Readers:
     def read_alike(self, one: Encoding, other: Encoding, hazards: Collection[Hazard]) -> bool:
         """Whether files in the two may share a table that holds these."""
         return one.format == other.format and self.misreadings(one, hazards) == self.misreadings(other, hazards)
+
+
+def mistakes(readers: Readers, encoding: Encoding, hazards: Collection[Hazard]) -> tuple[int, bool, int]:
+    """Fewer is better. Only to mend every timestamp is it worth having Hive write, which is slow."""
+    found = readers.misreadings(encoding, hazards)
+    return sum("timestamp" in one.kinds for one in found), encoding.by_hive, len(found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from bq2hive.sandbox.webserver import ApiError, Request, Response, Route, page
 PROJECT_PATH = r"/bigquery/v2/projects/([^/]+)"
 _DATASET = PROJECT_PATH + r"/datasets/([^/]+)"
 _TABLE = _DATASET + r"/tables/([^/]+)"
+_MODEL = re.compile(r"(?im)^\s*CREATE\s+(OR\s+REPLACE\s+)?MODEL\b")
 
 
 class TablesApi:
@@ -27,6 +29,7 @@ class TablesApi:
             ("GET", PROJECT_PATH + "/datasets", self.list_datasets),
             ("GET", _DATASET, self.get_dataset),
             ("GET", _DATASET + "/tables", self.list_tables),
+            ("GET", _DATASET + "/(routine|model)s", self.list_others),
             ("POST", _DATASET + "/tables", self.insert_table),
             ("GET", _TABLE, self.get_table),
             ("DELETE", _TABLE, self.delete_table),
@@ -53,6 +56,15 @@ class TablesApi:
         keys = ("kind", "id", "tableReference", "type")
         tables = [{key: version.resource[key] for key in keys} for version in self._store.tables(project, dataset)]
         return page(request, tables, "tables", 50)
+
+    def list_others(self, request: Request, project: str, dataset: str, kind: str) -> dict[str, Any]:
+        self._rules.require_on_dataset(f"bigquery.{kind}s.list", project, dataset)
+        statements = self._store.statements(project, dataset)
+        names = [name for name, sql in statements.items() if bool(_MODEL.search(sql)) == (kind == "model")]
+        found = [
+            {f"{kind}Reference": {"projectId": project, "datasetId": dataset, f"{kind}Id": name}} for name in names
+        ]
+        return page(request, found, f"{kind}s", 50)
 
     def insert_table(self, request: Request, project: str, dataset: str) -> dict[str, Any]:
         resource = request.json()

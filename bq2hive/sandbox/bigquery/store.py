@@ -118,6 +118,14 @@ class Store:
             raise ApiError(404, f"Not found: Dataset {project}:{dataset}")
         return folder
 
+    def put_statement(self, name: TableName, sql: str) -> None:
+        """A routine or a model is kept as the statement that creates it."""
+        self.add_dataset(name.project, name.dataset)
+        (self._folder(*name[:2]) / f"{name.table}.sql").write_text(sql)
+
+    def statements(self, project: str, dataset: str) -> dict[str, str]:
+        return {path.stem: path.read_text() for path in sorted(self._folder(project, dataset).glob("*.sql"))}
+
     def delete(self, name: TableName) -> None:
         shutil.rmtree(self.get(name).path.parent)
 

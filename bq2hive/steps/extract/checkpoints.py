@@ -68,7 +68,8 @@ class Checkpoints:
 
     def save_piece(self, name: str, written: Written) -> None:
         findings = [(hazard, list(paths)) for hazard, paths in written.findings.items()]
-        piece = replace(_Piece(**vars(written)), findings=findings, digests=list(written.digests.items()))
+        kept = {name: value for name, value in vars(written).items() if name != "each_row"}
+        piece = replace(_Piece(**kept), findings=findings, digests=list(written.digests.items()))
         fresh = [file for file in written.files if f"{self.load_id}/{file.path}" not in self._staged]
         self._staged |= {f"{self.load_id}/{file.path}": file.bytes for file in fresh}
         self._state.remember(self._prefix + name, to_json(piece).decode())

@@ -13,10 +13,11 @@ from bq2hive.core.config.site import Site, Tuning
 from bq2hive.core.errors import Transient
 from bq2hive.core.model import drift
 from bq2hive.core.model.names import short_hash
-from bq2hive.core.model.schema import SHARD_DATE, Field, TableName, paths_of
+from bq2hive.core.model.schema import SHARD_DATE, Field, TableName
 from bq2hive.core.plan.records import Written
 from bq2hive.core.plan.units import Read
 from bq2hive.core.sql import googlesql
+from bq2hive.core.values.masking import masked_fields
 from bq2hive.steps.extract.checkpoints import Checkpoints
 from bq2hive.steps.extract.filesink import CHUNK_BYTES, FileSink, FileSpec, Map
 from bq2hive.steps.extract.textsink import TextSink, TextSpec
@@ -191,9 +192,10 @@ class Extractor:
         if checkpoints and (done := checkpoints.piece(f"read/{read.identity}")):
             extraction.on_rows(done.rows, read.bytes)
             return done
-        spec = replace(extraction.spec, expected_paths=frozenset(paths_of(read.fields)))
+        spec = replace(extraction.spec, fields_read=read.fields)
         if read.shard_date:
-            columns = drift.as_in_shard(spec.columns, read.table.fields)
+            fields = masked_fields(read.table.fields, spec.masking.rules if spec.masking else {})
+            columns = drift.as_in_shard(spec.columns, fields)
             spec = replace(spec, columns=columns, constants={SHARD_DATE: read.shard_date.date()})
         written = self._bigquery.at_snapshot(
             read.table, extraction.snapshot_ms, lambda at: self._checked(read, replace(extraction, spec=spec), at)

@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bq2hive.core.errors import NeedsNewPlan
-from bq2hive.core.model.schema import PARTITION_TIME
+from bq2hive.core.model.schema import PARTITION_TIME, Field, paths_of
 from bq2hive.core.model.types import Column
 from bq2hive.core.plan.records import Written
-from bq2hive.core.sql.digest import Digest, row_hashes
+from bq2hive.core.sql.digest import ROW_HASH, Digest, as_one_number, row_hashes
 from bq2hive.core.sql.googlesql import PARTITION_TIME_ALIAS
 from bq2hive.core.values import partitions
 from bq2hive.core.values.arrow_fields import arrow_paths
 from bq2hive.core.values.hazards import find_hazards
+from bq2hive.core.values.masking import Masking
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Key, Values, too_many_partitions
 from bq2hive.core.values.shaping import shape, single_array
 from bq2hive.steps.extract.filesink import CHUNK_BYTES
@@ -37,19 +38,22 @@ class Sink(Protocol):
 
 @dataclass(frozen=True)
 class WriteSpec:
-    """Picklable. `constants` are columns that the rows lack. A field that they lack is NULL, unless it is expected.
+    """Picklable. `constants` are columns that the rows lack. A field that they lack is NULL, unless it was read.
 
-    Digests of `columns` are keyed by a partition's values followed by the column's name.
+    Digests of `columns` are keyed by a partition's values followed by the column's name. With `each`, every row's
+    hash is kept, beside its `labels`.
     """
 
     columns: tuple[Column, ...]
     inputs: tuple[Column, ...] = ()
     keys: tuple[Key, ...] = ()
     zone: str | None = None
-    digests: Literal["", "rows", "columns"] = ""
+    digests: Literal["", "rows", "columns", "each"] = ""
     watermark: str | None = None
     constants: dict[str, date] = field(default_factory=dict)
-    expected_paths: frozenset[str] = frozenset()
+    fields_read: tuple[Field, ...] = ()
+    masking: Masking | None = None
+    labels: tuple[str, ...] = ()
 
 
 class Writer:
@@ -77,9 +81,11 @@ class Writer:
         source = source.rename_columns(
             [PARTITION_TIME if n == PARTITION_TIME_ALIAS else n for n in source.column_names]
         )
-        if lacking := spec.expected_paths.difference(arrow_paths(source.schema)):
+        if lacking := set(paths_of(spec.fields_read)).difference(arrow_paths(source.schema)):
             cause = f"BigQuery was asked for the column {min(lacking)} and did not send it."
             raise NeedsNewPlan(cause, "Run again, or `exclude` it.", "schema_mismatch")
+        if spec.masking:
+            source = spec.masking.apply(source, spec.fields_read)
         for name, value in spec.constants.items():
             source = source.append_column(name, pa.repeat(value, len(source)))
         with_inputs = shape(source, (*spec.columns, *spec.inputs))
@@ -95,6 +101,8 @@ class Writer:
         if spec.digests:
             groups = [[column] for column in spec.columns] if spec.digests == "columns" else [list(spec.columns)]
             hashes = np.hstack([row_hashes(rows, group) for group in groups])
+            if spec.digests == "each":
+                seen.each_row = [rows.select(spec.labels).append_column(ROW_HASH, pa.array(as_one_number(hashes)))]
             rows = rows.append_column(_HASHES, pa.FixedSizeListArray.from_arrays(hashes.reshape(-1), hashes.shape[1]))
         pieces = list(partitions.split(rows, spec.keys, [values for values, _ in derived]))
         if spec.digests:

@@ -6,7 +6,6 @@ lists too. Writing before looking means that of two rivals at least one sees the
 
 from __future__ import annotations
 
-import getpass
 import os
 import re
 import socket
@@ -21,7 +20,7 @@ from bq2hive.core.errors import Bq2HiveError, Failed, Refused, Transient
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.sizes import time_text
 from bq2hive.core.sql import hiveql
-from bq2hive.core.stored.ledger import in_chunks
+from bq2hive.core.stored.ledger import in_chunks, this_user
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.retries import retried
 
@@ -48,7 +47,7 @@ class Lease:
             by_database[target.database].add(target)
         self._renewed, now = time.time(), self._now()
         holder = {
-            "holder": f"{getpass.getuser()}@{socket.gethostname()}",
+            "holder": this_user(),
             "machine": _machine(),
             "pid": str(os.getpid()),
         }

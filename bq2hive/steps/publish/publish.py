@@ -12,13 +12,14 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import columns_from
 from bq2hive.core.plan import explain, guard, statistics, switching
 from bq2hive.core.plan.changes import Change, DropPartitions, ReplacePartitions
+from bq2hive.core.plan.finishing import MOVING
 from bq2hive.core.plan.guard import Consent, HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
 from bq2hive.core.plan.operations import Operation, Statement, drop_working_tables
 from bq2hive.core.plan.switching import Publication
 from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import Digest
-from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit
+from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit, stale_chunks
 from bq2hive.core.values.partitions import Values
 from bq2hive.steps.check import check
 from bq2hive.steps.publish.apply import RequireLease, apply
@@ -122,6 +123,12 @@ class Publisher:
         guard.require_no_loss(changes, now, self.consent)
         return edits
 
+    def record(self, ledger: Ledger) -> None:
+        """Leaves nothing of a longer ledger behind."""
+        self.apply(switching.record(self.target, ledger))
+        if stale := stale_chunks(self.hive.properties(self.target)):
+            self.apply([Statement(hiveql.unset_properties(self.target, stale))])
+
     def compute_statistics(self, ledger: Ledger) -> None:
         self.apply(statistics.compute(self.target, ledger, self.hive.properties(self.target)))
 
@@ -142,6 +149,8 @@ class Publisher:
             tables_in = self.hive.tables
         working = target.working_purposes(tables_in(target.working("").database))
         exists = target.table in tables_in(target.database)
+        if MOVING in working:
+            return look_at(self.hive, target, target.working(MOVING))  # only `finish` can go on from here
         if "aside" in working:
             self.apply(switching.put_back(target, old_has_its_name=exists))
             working, exists = working - {"aside"} | ({"old"} if exists else set()), True
@@ -151,7 +160,11 @@ class Publisher:
             self.apply([Statement(hiveql.rename_table(target.working(successor), target))])
             working, exists = working - {successor}, True
         if "old" in working:
-            self.apply(switching.retire_old(target))
+            ledger, was_external = (
+                look_at(self.hive, target, target).ledger,
+                self.hive.describe(target.working("old")).external,
+            )
+            self.apply(switching.retire_old(target, purge=bool(ledger and ledger.purge_due) and not was_external))
         self.apply(drop_working_tables(target, working - {"old", "late"}))
         table = look_at(self.hive, target, target) if exists else HiveTable()
         if table.ledger and table.ledger.pending:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.names import Target
+from bq2hive.core.plan.finishing import MOVING
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.stored.ledger import Ledger
 from bq2hive.steps.check.check import listed_partitions
@@ -51,10 +52,10 @@ class Catalog:
         """Between the two renames of a swap, the checked shadow stands for the table."""
         exists = target.table in self.tables(target.database)
         for placed in (self.place(target), replace(target, work_database="")):
-            aside, old, new = map(placed.working, ("aside", "old", "new"))
+            aside, moving, old, new = map(placed.working, ("aside", MOVING, "old", "new"))
             tables = self.tables(aside.database)
-            if aside.table in tables:
-                return look_at(self._hive, target, aside)
+            for other_name in (name for name in (aside, moving) if name.table in tables):
+                return look_at(self._hive, target, other_name)
             if not exists and {old.table, new.table} <= tables:
                 return look_at(self._hive, target, new)
         return look_at(self._hive, target, target) if exists else HiveTable()
@@ -66,5 +67,6 @@ class Catalog:
 def look_at(hive: Hive, target: Target, under_name: Target) -> HiveTable:
     properties = hive.properties(under_name)
     ledger = Ledger.from_properties(target, properties)
-    partitions = listed_partitions(hive, under_name) if ledger and ledger.current.definition.keys else [()]
+    is_listed = ledger and ledger.current.definition.keys and not (ledger.finished and ledger.finished.complete)
+    partitions = listed_partitions(hive, under_name) if is_listed else [()]
     return HiveTable(True, ledger, properties, frozenset(partitions))

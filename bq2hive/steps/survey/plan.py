@@ -11,11 +11,12 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Bq2HiveError, explained
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import SourceTable, TableName
-from bq2hive.core.plan.hive_table import HiveTable
+from bq2hive.core.plan.hive_table import HiveTable, require_unfinished
 from bq2hive.core.plan.planning import compare, plan_table
 from bq2hive.core.plan.reasons import Why
 from bq2hive.core.plan.records import TableFacts, TablePlan, TableRequest
 from bq2hive.core.plan.units import SourceUnit, whole_unit
+from bq2hive.core.values import masking
 from bq2hive.core.values.encodings import HiveProfile
 from bq2hive.core.values.readers import Readers
 from bq2hive.steps.survey import queries, survey
@@ -82,6 +83,7 @@ class Planner:
         else:
             root = f"{self.catalog.location(target.database)}/{target.table}__bq2hive"
         profile = self.profile() if table.ledger else None
+        key = self.site.mask_key() if masking.HASH in request.options.mask.values() else None
         return TableFacts(
             replace(request, target=self.catalog.place(target)),
             tables,
@@ -95,6 +97,7 @@ class Planner:
             self.force,
             self.must_reload,
             self.readers(),
+            masking.fingerprint(key) if key else "",
         )
 
     def _source(self, request: TableRequest, name: TableName) -> SourceTable:
@@ -104,7 +107,8 @@ class Planner:
         self, request: TableRequest, sources: Sequence[Future], published: Future[HiveTable]
     ) -> tuple[TableFacts, bool]:
         """The facts, and whether they have their units. A partitioned table that has changed needs a query."""
-        tables, table = [source.result() for source in sources], published.result()
+        require_unfinished(table := published.result())  # first, since its source may be gone
+        tables = [source.result() for source in sources]
         if self.for_verify and table.ledger:
             table = replace(table, partitions=frozenset(table.ledger.current.locations))
         mark = None if request.sharded else whole_unit(tables[0], self.snapshot_ms).fingerprint

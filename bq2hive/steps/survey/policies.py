@@ -11,6 +11,7 @@ from bq2hive.core.model.schema import Field, SourceTable, TableName, walk
 from bq2hive.core.model.types import hive_columns_of
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sizes import a_few
+from bq2hive.core.values.masking import rule_for
 from bq2hive.systems.bigquery import BigQuery
 
 _ACCEPT_ALL = "`accept_policies: true`"
@@ -90,8 +91,9 @@ def _require_columns_accepted(plan: TablePlan, behind: Sequence[SourceTable], ac
     # The shards' own schemas count too, since an old one may be guarded where the newest is not.
     schemas = dict.fromkeys([plan.table.fields, *(read.table.fields for read in plan.reads)])
     guarded = list(dict.fromkeys(path for fields in schemas for path in unaccepted(fields)))
+    guarded = [path for path in guarded if not rule_for(plan.layout.masks, path)]
     if paths := [path for path in guarded if path.lower() in copied]:
-        raise refusal(paths, "the copy would be masked or unprotected", "`exclude` them")
+        raise refusal(paths, "the copy would be masked or unprotected", "`exclude` or `mask` them")
     if paths := [path for path in guarded if any(path.lower() == c.source.name.lower() for c in plan.layout.inputs)]:
         raise refusal(paths, "the partitions' names would show its values", "Set `partition_by: []`")
     if paths := [path for table in behind for path in unaccepted(table.fields, f"{table.name.table}.")]:

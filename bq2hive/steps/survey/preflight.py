@@ -12,12 +12,14 @@ from bq2hive.core.model.definition import Definition, HiveColumn
 from bq2hive.core.model.long_types import SAFE_LENGTH, too_long, type_of_length
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.rights import Authoriser
-from bq2hive.core.model.schema import SHARD_DATE, SourceTable
+from bq2hive.core.model.schema import SHARD_DATE, SourceTable, paths_of
+from bq2hive.core.model.types import only_paths
 from bq2hive.core.plan.choice import Choice
 from bq2hive.core.plan.modes import AddFiles
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.sql import googlesql, hiveql
 from bq2hive.core.values.hazards import CLOCK_GAP, EVERY_PLACE, TIME_SPANS, Findings, Hazard
+from bq2hive.core.values.masking import rule_for
 from bq2hive.core.values.textforms import shown
 from bq2hive.systems.bigquery import BigQuery
 from bq2hive.systems.hive import Hive, QuerySettings
@@ -29,8 +31,12 @@ _DYNAMIC = "hive.exec.dynamic.partition.mode"
 
 def require_true_rows(hive: Hive, plan: TablePlan) -> None:
     """Old rows that Hive combines with new ones are written again as this user sees them."""
-    target = plan.request.target
-    if plan.builds_on and plan.mode.keeps_old_rows and hive.masks_or_filters(target):
+    if plan.builds_on and plan.mode.keeps_old_rows:
+        require_no_mask_in_hive(hive, plan.request.target)
+
+
+def require_no_mask_in_hive(hive: Hive, target: Target) -> None:
+    if hive.masks_or_filters(target):
         cause = f"Hive masks or filters {target} for this user, and its rows would be written back that way."
         raise Refused(cause, "Have the Hive user exempted from the table's masks and row filters.", "masked_in_hive")
 
@@ -119,9 +125,11 @@ def search_hazards(bigquery: BigQuery, plan: TablePlan, first_choice: Choice, zo
     # A skipped time is the one thing that no other encoding would mend for them.
     wanted = {h for h in doubted if h.kind in TIME_SPANS or (h.kind == CLOCK_GAP and h in first_choice.misread)}
     found: Findings = {}
+    clear = [path for path in paths_of(plan.table.fields) if not rule_for(plan.layout.masks, path)]
+    columns = only_paths(plan.layout.data_columns(), set(clear))
 
     def search(table: SourceTable, condition: str, pinned_ms: int | None) -> None:
-        sql, searched = googlesql.search_hazards(table, plan.layout.data_columns(), wanted, zone, condition, pinned_ms)
+        sql, searched = googlesql.search_hazards(table, columns, wanted, zone, condition, pinned_ms)
         doing = f"Searching {table.name} for values that Hive would misread"
         if searched and bigquery.require_affordable(sql, table, doing):
             for (hazard, path), example in zip(searched, bigquery.query(sql, table, doing)[0], strict=True):
@@ -172,9 +180,10 @@ def duplicate_key_query(plan: TablePlan, pinned_ms: int | None) -> str | None:
 def duplicate_keys(plan: TablePlan, example: tuple[object, ...]) -> Refused:
     options = plan.request.options
     tie = f" and the same {options.latest_by}" if options.latest_by else ""
+    pairs = zip(options.keys, example, strict=True)
     return Refused(
         f"Several source rows have the same {', '.join(options.keys)}{tie}.",
         "Add to `keys`, or name in `latest_by` a column whose highest value picks one of them.",
         "duplicate_keys",
-        examples=", ".join(f"{key} = {shown(value)}" for key, value in zip(options.keys, example, strict=True)),
+        examples=", ".join(f"{key} = {shown(value)}" for key, value in pairs if key.lower() not in plan.layout.masks),
     )

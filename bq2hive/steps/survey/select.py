@@ -68,20 +68,24 @@ def select(manifest: Manifest, project: str, list_tables: ListTables, wanted: Se
     )
 
 
-def with_published_tables(list_tables: ListTables, manifest: Manifest, hive: Hive) -> ListTables:
+def with_published_tables(list_tables: ListTables, manifest: Manifest, hive: Hive, only_finished: bool) -> ListTables:
     """Adds the sources that Hive's ledgers name, and makes do with those alone if Google does not answer."""
     entries, catalog = [entry.over(manifest.defaults) for entry in manifest.tables], Catalog(hive)
 
     def listed(project: str, dataset: str) -> set[str]:
         databases = {database_of(entry, dataset) for entry in entries if entry.name(project).dataset == dataset}
-        names = set[str]()
+        names, some_left_out = set[str](), False
         for ledger in (ledger for database in databases for ledger in catalog.ledgers(database)):
-            if (name := ledger.source.removeprefix(f"{project}.{dataset}.")) != ledger.source:
+            if (name := ledger.source.removeprefix(f"{project}.{dataset}.")) == ledger.source:
+                continue
+            if only_finished and not ledger.finished:
+                some_left_out = True
+            else:
                 names |= {name[:-1] + day for day in ledger.current.units} if name.endswith("*") else {name}
         try:
             return names.union(list_tables(project, dataset))
         except Failed as error:
-            if not names:
+            if not names or some_left_out:
                 raise
             log.info("Matching patterns against what is published. %s", error.cause)
             return names

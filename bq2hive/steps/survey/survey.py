@@ -45,7 +45,7 @@ def units_without_a_query(
         return {table.name.table[-8:]: whole_unit(table, snapshot_ms, table.name.table[-8:]) for table in tables}
     (table,) = tables
     whole = whole_unit(table, snapshot_ms)
-    return {WHOLE: whole} if not table.partitioning else {} if whole.rows == 0 else None
+    return {WHOLE: whole} if not request.partitioning_of(table) else {} if whole.rows == 0 else None
 
 
 def units_as_published(table: SourceTable, load: Load) -> dict[str, SourceUnit]:
