@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from bq2hive.sandbox import lifecycle, processes, production
 
 pytest.register_assert_rewrite("expected", "other_readers", "rig")
+import personal_data  # noqa: E402
 import warm_shell  # noqa: E402
 from rig import Rig  # noqa: E402
 
@@ -22,6 +23,7 @@ os.environ |= {
     "GRPC_VERBOSITY": "NONE",
     "GRPC_ENABLE_FORK_SUPPORT": "0",
     "NO_GCE_CHECK": "true",
+    "BQ2HIVE_MASK_KEY": personal_data.KEY,
 }
 time.tzset()
 settings.register_profile(

@@ -56,7 +56,10 @@ class Rig:
             ("ssh", "known_hosts"),
         ):
             base[section][key] = str(self.root / base[section][key])
-        base |= {"state_dir": str(self.root / ".bq2hive"), "tuning": {"first_retry_seconds": 0.02}}
+        base |= {
+            "state_dir": str(self.root / ".bq2hive"),
+            "tuning": {"first_retry_seconds": 0.02, "finish_pause_seconds": 0},
+        }
         # gsutil and distcp take seconds to start, so only the tests that name them use them.
         return merged(base | {"transfer": "sftp"}, self.site_changes)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import compileall
 import io
+import os
+import secrets
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -13,13 +15,15 @@ from typing import Any
 
 import numpy as np
 import polars
+import pyarrow as pa
 
 from benchmarks import contest, workloads
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
+from bq2hive.core.model.schema import SourceTable, TableName
 from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import analyst
 from bq2hive.sandbox.loading import load_table, parse_fields
-from bq2hive.sandbox.made_up import FIRST_DAY
+from bq2hive.sandbox.made_up import FIRST_DAY, make_rows
 from bq2hive.sandbox.production import ADMINISTRATOR
 from bq2hive.systems.connections import Connections
 
@@ -164,6 +168,31 @@ def _released_code(root: Path) -> Path:
     return released
 
 
+def layouts(root: Path, systems: Connections) -> Results:
+    """What ORC and sorting cost, taking turns with unsorted Parquet."""
+    workloads.table(root, "layouts.t", workloads.FLAT, 5_000_000)
+    for _ in range(3):
+        for file_format in ("parquet", "orc"):
+            for order in ([], ["account"]):
+                entry = {"source": "layouts.t", "database": fresh_database(), "format": file_format, "sort_by": order}
+                done, (table,) = bq2hive(root, "run", entry)
+                yield _result(f"{file_format}, {'sorted' if order else 'unsorted'}", done, bytes=table["bytes_copied"])
+
+
+def masks(root: Path, systems: Connections) -> Results:
+    """One column of ten is hashed, and has a million distinct values."""
+    fields, count = parse_fields(workloads.FLAT), 1_000_000
+    rows = make_rows(SourceTable.from_api(TableName("sandbox", "masks", "t"), fields), fields, count)
+    emails = pa.array([f"customer.{number}@example.com" for number in range(count)])
+    load_table(root, "masks.t", fields, rows.set_column(rows.schema.get_field_index("name"), "name", emails))
+    os.environ["BQ2HIVE_MASK_KEY"] = secrets.token_hex(32)
+    for _ in range(3):
+        for stage, mask in (("clear", {}), ("hashed", {"name": "hash"})):
+            yield _result(
+                stage, bq2hive(root, "run", {"source": "masks.t", "database": fresh_database(), "mask": mask})[0]
+            )
+
+
 def first_run(root: Path, systems: Connections) -> Results:
     """Two small tables on a site that has not been probed, by this code and by the last release's."""
     for dataset, columns in (("flat", workloads.FLAT), ("arrays", f"{workloads.FLAT}, tags ARRAY<STRING>")):
@@ -194,5 +223,6 @@ def release(root: Path, systems: Connections) -> Results:
 
 
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, release, first_run)
+    f.__name__: f
+    for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, layouts, masks, release, first_run)
 }

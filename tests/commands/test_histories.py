@@ -27,6 +27,7 @@ def test_simulated_histories():
     print("HISTORIES", dict(tally))
     # Refusing everything would lose nothing either.
     assert tally["published"] > tally.total() / 3 and tally["killed"] and tally["rollback published"]
+    assert tally["erase erased"] and tally["would_expose"]
 
 
 @pytest.mark.parametrize("rule", guard.RULES, ids=lambda rule: rule.__name__.strip("_"))

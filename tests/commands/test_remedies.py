@@ -2,6 +2,7 @@
 
 import ast
 import io
+import os
 import re
 from pathlib import Path
 from unittest import mock
@@ -24,6 +25,7 @@ from rig import by_day, ids
 CASES = {}
 # These need another server or process, so the named test follows the remedy.
 ELSEWHERE = {
+    "still_in_source": "test_a_whole_migration",
     "masked_in_hive": "test_a_mask_or_filter_on_our_user_stops_an_append_and_a_merge",
     "permission_denied": "test_a_null_partition_needs_a_setting",
     "unsupported_value": "test_a_value_that_this_hive_would_misread",
@@ -279,6 +281,32 @@ def schema_mismatch(rig):
     table = rig.cli_json("register", folder, "--target", f"{rig.db}.t")[1]["t"]
     assert table["reason"] == "schema_mismatch" and "`bq2hive import`" in table["error"]
     assert rig.imported()["rows"] == 2
+
+
+@case
+def would_expose(rig):
+    rig.load("t", "id INT64, ssn STRING", ids(1, ssn="1"))
+    rig.publish(exclude=["ssn"])
+    refused(rig, "would_expose", "--force")
+    rig.publish(force=True)
+
+
+@case
+def new_columns(rig):
+    for columns in ("id INT64", "id INT64, ssn STRING"):
+        rig.load("t", columns, ids(1))
+        rig.run(new_columns="refuse")
+    as_told(rig, "new_columns", new_columns="refuse")
+
+
+@case
+def mask_key_changed(rig):
+    rig.load("t", "id INT64", ids(1))
+    rig.publish(mask={"id": "hash"})
+    rig.load("u", "id INT64", ids(1))
+    with mock.patch.dict(os.environ, BQ2HIVE_MASK_KEY="another key of 16 bytes"):
+        assert {outcome.reason for outcome in rig.run(mask={"id": "hash"}).values()} == {"mask_key_changed"}
+        rig.publish(mask={"id": "hash"}, force=True)
 
 
 @pytest.mark.cluster

@@ -125,3 +125,18 @@ def test_the_read_back_stops_a_misreading_that_the_probe_did_not_foresee(rig, mo
     assert outcome.reason == "read_back_mismatch" and "in ts." in outcome.error
     assert rig.tables() == ["warm"]
     assert "the other `format`" in outcome.error and rig.publish("t", format="orc").rows == 501
+
+
+@pytest.mark.cluster
+def test_a_merged_table_is_checked_although_its_source_has_deleted_rows(rig):
+    merge = {"mode": "merge", "keys": ["id"], "watermark": "v"}
+    for rows in ([(1, 1), (2, 1)], [(2, 2), (3, 2)]):
+        rig.load("t", "id INT64, v INT64", [{"id": number, "v": v} for number, v in rows])
+        rig.publish(**merge)
+    outcome = rig.verify(**merge)["t"]
+    assert (outcome.status, outcome.why) == ("verified", "1 kept row only counted")
+    rig.load("t", "id INT64, v INT64", [{"id": 2, "v": 2}, {"id": 3, "v": 2}, {"id": 4711, "v": 0}])
+    rig.publish(**merge)
+    outcome = rig.verify(**merge)["t"]
+    assert outcome.status == "differs" and outcome.examples.startswith("only in BigQuery: id = 4711")
+    assert "4711" not in outcome.error

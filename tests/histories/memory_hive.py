@@ -69,10 +69,15 @@ class MemoryHive:
                 self.remove(table.location, *table.folders.values())
         elif sql.startswith(("INSERT", "MERGE")):
             self._fill(self.by_name[name])
+        elif sql.startswith("MOVE"):
+            old, new = sql.split()[2:]
+            self.files[new] = self.files.pop(old)
         else:
             self._alter(name, sql.split("` ", 1)[1])
 
     def query(self, sql, mode=None, job=False):
+        if "NEXT_ROWS" in sql:
+            return [(*values, *digest_of(rows)) for values, rows in self.next_rows.items()]
         table = self.by_name[re.search(_TABLE, sql)[1]]
         condition = sql.partition(" WHERE ")[2].partition(" GROUP BY")[0].removesuffix(") hashed")
         wanted = {(text,) for text in re.findall(r"'([\d-]+)'", condition)} | (
@@ -109,6 +114,9 @@ class MemoryHive:
 
     def grants(self, target):
         return set()
+
+    def masks_or_filters(self, target):
+        return False
 
     def rows_in(self, folder):
         return [row for rows in self.files.get(folder, {}).values() for row in rows]

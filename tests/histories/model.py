@@ -36,6 +36,8 @@ class Model:
     paused: bool = False
     their_columns: set = field(default_factory=set)
     their_comment: str | None = None
+    options: dict = field(default_factory=dict)
+    previous_options: dict = field(default_factory=dict)
 
     def protected(self, source, options, force):
         """The rows that a run with these options may not take away."""

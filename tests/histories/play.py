@@ -6,6 +6,7 @@ from itertools import count
 
 from histories.model import FIRST_OF_THEIRS, Model, is_theirs
 from histories.source import DAYS, Row, Source, edited
+from personal_data import hashed
 
 _REFUSALS = {"source_rows_missing", "kept_rows", "needs_force", "dropped_in_hive", "changed_in_hive"}
 
@@ -27,6 +28,7 @@ class History:
             for _ in range(rounds):
                 self._round()
             self._follow_the_last_remedy()
+            self._finish()
         except Exception as error:
             error.add_note("\n".join(self.log))
             raise
@@ -42,6 +44,8 @@ class History:
         if chance.random() < 0.12:
             self._roll_back()
         self._run(force=chance.random() < 0.12, kill=chance.randint(1, 14) if chance.random() < 0.25 else None)
+        if chance.random() < 0.15:
+            self._erase()
         if chance.random() < 0.3:
             self.log.append("cleanup")
             self.world.cleanup()
@@ -63,6 +67,12 @@ class History:
             status, reason = world.run(options, force, None)
         self.log.append(f"  {status} {reason or ''}: {sorted(self._seen())}")
         self.tally[reason or status] += 1
+        if reason == "would_expose":
+            assert not force and self._shows_more(), "nothing was withheld"
+            model.check_unchanged(self._seen())
+            if self.chance.random() < 0.7:
+                self._run(force=True)
+            return
         if status == "refused":
             assert reason in _REFUSALS and not (force and options.get("missing") == "drop" and not world.purges())
             model.check_unchanged(self._seen())
@@ -70,8 +80,12 @@ class History:
             return
         assert status in ("published", "unchanged"), reason
         arrived = model.after_run(self._seen(), source, options, force, published=killed or status == "published")
-        if killed:
-            model.previous = None  # either attempt may have made a load
+        assert force or not self._shows_more(), f"what {model.options} withheld is shown"
+        if killed or _clearness(options) < _clearness(model.options):
+            model.previous = None  # either attempt may have made a load, and a new mask leaves no earlier one
+        if killed or status == "published":
+            model.previous_options, model.options = model.options, options
+        self._check_masks()
         if "columns" not in options:
             values = {Row(*row[:3]): row[3] for row in world.rows(source.value_column)}
             assert all(values[row] == row.id + 100 for row in arrived), f"wrong values in {values}"
@@ -87,10 +101,67 @@ class History:
         self.tally[f"rollback {reason or status}"] += 1
         if status == "published":
             self.model.after_rollback(self._seen())
+            self.model.options = self.model.previous_options
         else:
-            assert reason in ("changed_in_hive", "no_previous_load")
+            assert reason in ("changed_in_hive", "no_previous_load", "would_expose")
             self.model.check_unchanged(self._seen())
         self._check_their_definition()
+
+    def _shows_more(self):
+        before, now = self.model.options, self.options
+        if not self.model.loaded:
+            return False
+        hidden_before, hidden_now = (
+            {
+                name
+                for name in self.source.schema
+                if name in one.get("exclude", ()) or name not in one.get("columns", [name])
+            }
+            for one in (before, now)
+        )
+        rows = "where" in before and "where" not in now
+        return rows or _clearness(now) > _clearness(before) or bool(hidden_before - hidden_now)
+
+    def _check_masks(self):
+        rule = self.options.get("mask", {}).get("m")
+        for number, *_, shown in (row for row in self.world.rows("m") if not is_theirs(Row(*row[:3]))):
+            assert shown == {None: f"clear {number}", "hash": hashed(f"clear {number}"), "nullify": None}[rule]
+        assert not rule or not any(str(row.get("m")).startswith("clear") for row in self.world.stored_rows())
+
+    def _erase(self):
+        """One person's rows go from BigQuery and then from Hive, and no other row changes."""
+        model, world = self.model, self.world
+        if not (ours := sorted(row.id for row in model.rows if not is_theirs(row))) or model.paused:
+            return
+        number = self.chance.choice(ours)
+        self.source.delete(number)
+        world.load(self.source)
+        kill = self.chance.randint(1, 10) if self.chance.random() < 0.3 else None
+        self.log.append(f"erase {number}, kill {kill}")
+        status, reason = world.erase(self.options, number, kill)
+        if status == "killed":
+            status, reason = world.erase(self.options, number, None)
+        self.tally[f"erase {reason or status}"] += 1
+        if status == "erased":
+            model.rows, model.previous = {row for row in model.rows if row.id != number}, None
+            assert all(row["id"] != number for row in world.stored_rows()), "an erased row is still stored"
+        else:
+            assert reason in ("changed_in_hive", "dropped_in_hive"), reason
+        model.check_unchanged(self._seen())
+
+    def _finish(self):
+        kill = self.chance.randint(1, 8) if self.chance.random() < 0.5 else None
+        self.log.append(f"finish, kill {kill}")
+        if self.world.finish(self.options, kill) == ("killed", None):
+            if self.world.exists():
+                self.model.check_unchanged(self._seen())
+            self.world.cleanup()
+        assert self.world.finish(self.options, None) == ("finished", None)
+        self.source.add(DAYS[0])
+        self.world.load(self.source)
+        assert self.world.run(self.options, True, None) == ("skipped", "finished")
+        self.world.cleanup()
+        self.model.check_unchanged(self._seen())
 
     def _edit_in_hive(self):
         chance, model, world = self.chance, self.model, self.world
@@ -129,3 +200,7 @@ class History:
 
     def _seen(self):
         return [Row(*row) for row in self.world.rows()]
+
+
+def _clearness(options):
+    return ["nullify", "hash", None].index(options.get("mask", {}).get("m"))

@@ -3,10 +3,14 @@
 import bq2hive
 from bq2hive.commands import api
 from bq2hive.commands.cleanup import cleanup
+from bq2hive.commands.erasing import erase
+from bq2hive.commands.finishing import finish
 from bq2hive.commands.rollback import rollback
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.schema import TableName
 from bq2hive.sandbox.bigquery.store import Store
+
+import personal_data
 
 statements_left = {}
 """By database. At zero every further change fails, as if the process had died."""
@@ -57,9 +61,23 @@ class RealWorld:
         self._shards = set(shards)
 
     def run(self, options, force, kill):
+        return self._killable(
+            kill, lambda: bq2hive.run(self._rig.manifest(self._name, **options), self._site, force=force)
+        )
+
+    def erase(self, options, number, kill):
+        return self._killable(kill, lambda: erase(*self._files(options), "id", {1: str(number)}, [], dry_run=False))
+
+    def finish(self, options, kill):
+        return self._killable(kill, lambda: finish(*self._files(options), [], dry_run=False))
+
+    def stored_rows(self):
+        return personal_data.stored_rows(self._rig)
+
+    def _killable(self, kill, command):
         if kill is not None:
             statements_left[self._rig.db] = kill
-        (outcome,) = bq2hive.run(self._rig.manifest(self._name, **options), self._site, force=force).tables
+        (outcome,) = command().tables
         if statements_left.pop(self._rig.db, 0) < 0:
             return "killed", None
         return outcome.status, outcome.error if outcome.status == "failed" else outcome.reason
@@ -72,7 +90,8 @@ class RealWorld:
         assert self.rollback(release=True) == ("unchanged", None)
 
     def cleanup(self):
-        cleanup(*self._files(), [], dry_run=False).raise_for_failures()
+        (outcome,) = cleanup(*self._files(), [], dry_run=False).tables
+        assert not outcome.unhappy or outcome.reason == "finished", outcome.error
 
     def exists(self):
         return "t" in self._rig.tables()
@@ -113,8 +132,8 @@ class RealWorld:
         self._purges = purges
         self._rig.sql(f"ALTER TABLE t SET TBLPROPERTIES ('external.table.purge'='{str(purges).lower()}')")
 
-    def _files(self):
-        return api.load(self._rig.manifest(self._name), self._site)
+    def _files(self, options=None):
+        return api.load(self._rig.manifest(self._name, **options or {}), self._site)
 
     def _columns(self):
         rows = [row[:2] for row in self._rig.sql("DESCRIBE t")]

@@ -14,23 +14,27 @@ from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import HiveColumn
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import PARTITION_TIME, SHARD_DATE, Field, Partitioning, SourceTable, TableName
-from bq2hive.core.plan import guard, publishing, switching
+from bq2hive.core.plan import explain, exposure, finishing, guard, publishing, rework, switching
+from bq2hive.core.plan.changes import MaskInHive, RemoveEarlierLoads, UpdateLedger, find
 from bq2hive.core.plan.hive_table import HiveEdits
 from bq2hive.core.plan.modes import mode_of
 from bq2hive.core.plan.operations import drop_working_tables
 from bq2hive.core.plan.planning import plan_table
 from bq2hive.core.plan.records import StagedFile, TableFacts, TableRequest, Written
+from bq2hive.core.plan.rework import Rework
 from bq2hive.core.plan.units import SourceUnit
 from bq2hive.core.sql.googlesql import REST
-from bq2hive.core.stored.ledger import new_load_id
+from bq2hive.core.stored.ledger import Finish, new_load_id
 from bq2hive.core.values.encodings import ENCODINGS
 from bq2hive.core.values.partitions import folder_name
 from bq2hive.steps.deletion import files_in_use, unused_loads
 from bq2hive.steps.publish.publish import Publisher
+from bq2hive.steps.publish.rework import carry_out
 from bq2hive.steps.survey.edits import Examiner
 from bq2hive.systems.cluster import path_of
 
 from histories.memory_hive import Killed, MemoryHive, digest_of, folder_of
+from personal_data import hashed
 
 TARGET, ROOT = Target("db", "t"), "mem:///warehouse/db/t"
 SITE = Site.model_validate(
@@ -64,13 +68,25 @@ class SimulatedWorld:
         self._contents = contents
 
     def run(self, options, force, kill):
+        return self._killable(kill, lambda: self._run(options, force))
+
+    def erase(self, options, number, kill):
+        return self._killable(kill, lambda: self._erase(number))
+
+    def finish(self, options, kill):
+        return self._killable(kill, self._finish)
+
+    def stored_rows(self):
+        return [row for folder in self.hive.files for row in self.hive.rows_in(folder)]
+
+    def _killable(self, kill, command):
         self.hive.statements_left = kill
         try:
-            return self._run(options, force), None
+            return command(), None
         except Killed:
             return "killed", None
         except Refused as refusal:
-            return "refused", refusal.reason
+            return "skipped" if getattr(refusal, "complete", False) else "refused", refusal.reason
         finally:
             self.hive.statements_left = None
 
@@ -90,9 +106,63 @@ class SimulatedWorld:
 
     def cleanup(self):
         ledger = self._publisher(guard.Consent()).finish_interrupted().ledger
+        if not ledger.finished:
+            self._remove_unused(ledger)
+
+    def _remove_unused(self, ledger):
         listing = self.hive.listing([f"{ROOT}/loads"])
-        unused = unused_loads(listing, ledger, files_in_use(self.hive, 1), lambda load: True)
-        self.hive.remove(*unused.sizes)
+        self.hive.remove(*unused_loads(listing, ledger, files_in_use(self.hive, 1), lambda load: True).sizes)
+
+    def _purge(self):
+        publisher = self._publisher(guard.Consent())
+        ledger = replace(publisher.finish_interrupted().ledger, previous=None)
+        publisher.apply(switching.record(TARGET, ledger))
+        self._remove_unused(ledger)
+        publisher.apply(switching.record(TARGET, replace(ledger, purge_due=())))
+
+    def _rework(self, table, new, partitions, change):
+        """`change` gives a row as it must become, or None."""
+        if dropped := table.dropped_partitions:
+            raise explain.dropped_in_hive(TARGET, table.ledger.current, dropped)
+        rows = {
+            values: list(filter(None, map(change, self.hive.rows_in(self.table.folders[values]))))
+            for values in partitions
+        }
+        self.hive.next_rows = {values: inside for values, inside in rows.items() if inside or not values}
+        new = replace(new, current=replace(new.current, id=new_load_id("0" * 8)))
+        work = Rework(TARGET, table.ledger.current, new, frozenset(partitions), "SELECT NEXT_ROWS")
+        carry_out(work, table, self._publisher(guard.Consent()))
+
+    def _erase(self, number):
+        table = self._publisher(guard.Consent()).finish_interrupted()
+        old, folders = table.ledger.current, self.table.folders
+        holders = {v for v, folder in folders.items() if any(row["id"] == number for row in self.hive.rows_in(folder))}
+        if holders or table.dropped_partitions:
+            new = replace(table.ledger.with_purge_due(), current=rework.with_other_rows(old))
+            partitions = holders if old.definition.external else table.partitions
+            self._rework(table, new, partitions, lambda row: row if row["id"] != number else None)
+        self._purge()
+        return "erased"
+
+    def _finish(self):
+        publisher = self._publisher(guard.Consent())
+        ledger = publisher.finish_interrupted().ledger
+        if ledger.finished and ledger.finished.complete:
+            return "finished"
+        ledger, load = replace(ledger, finished=Finish(0, "")), ledger.current
+        if load.definition.external:
+            if self.exists():
+                publisher.apply(finishing.step_aside(TARGET, ledger))
+            moving = self.hive.by_name[TARGET.working(finishing.MOVING).table]
+            ledger = finishing.in_one_folder(
+                ledger, {values: folder_of(moving, values) for values in moving.partitions}
+            )
+            for old, new in finishing.moves_left(load, ledger.current, self.hive.files).items():
+                self.hive.execute(f"MOVE `db`.`t` {old} {new}")
+            publisher.apply(finishing.come_back(TARGET, ledger))
+        self._purge()
+        publisher.apply(switching.record(TARGET, finishing.as_a_small_record(ledger)))
+        return "finished"
 
     def exists(self):
         return "t" in self.hive.by_name
@@ -143,6 +213,21 @@ class SimulatedWorld:
             return "unchanged"
         edits = self._examiner.edits(TARGET, table, plan.changes, force, thorough=False)
         guard.require_no_loss(plan.changes, _with(guard.hive_only_rows(facts), edits), consent)
+        exposure.require_no_wider(plan)
+        if masking := find(plan.changes, MaskInHive):
+            new = replace(
+                table.ledger.with_purge_due(), current=rework.with_masks(plan.published, masking.masks, "key")
+            )
+            self._rework(table, new, table.partitions, lambda row: _masked(row, masking.masks))
+            return self._run(options, force)
+        if find(plan.changes, UpdateLedger):
+            self._load(plan, options, edits)
+        if find(plan.changes, RemoveEarlierLoads):
+            self._purge()
+        return "published"
+
+    def _load(self, plan, options, edits):
+        facts, table, force, consent = plan.facts, plan.facts.hive, plan.facts.force, guard.consent_of(plan.facts)
         fresh, written = self._read(plan)
         rows = _with(guard.hive_only_rows(facts, written), edits)
         guard.require_no_loss(plan.changes, rows, consent)
@@ -162,14 +247,13 @@ class SimulatedWorld:
             )
             publisher.publish(rewrite.publication(touched), table, rows)
             publisher.apply(drop_working_tables(TARGET, rewrite.working_tables(touched)))
-            return "published"
+            return
         for values, inside in (fresh or ({(): []} if plan.full and not plan.layout.keys else {})).items():
             folder = f"{ROOT}/loads/{load_id}/{folder_name([key.name for key in plan.layout.keys], values)}".rstrip("/")
             self.hive.files[folder] = {"part": inside}
             written.files.append(StagedFile(f"{folder}/part", values, len(inside), len(inside) + 1, "", "", ()))
         encoding = ENCODINGS["orc" if file_format == "orc" else "parquet-int96"]
         publisher.publish(publishing.publication_of_files(plan, load_id, encoding, written, False), table, rows)
-        return "published"
 
     def _facts(self, entry, table, force):
         source, sharded = self.source, self.source.kind == "shards"
@@ -185,7 +269,7 @@ class SimulatedWorld:
             units[key] = SourceUnit(key, part, counted, 1, None if streaming else str(self._modified[key]))
         tables = [unit.table for unit in units.values()] if sharded else [whole]
         request = TableRequest(name, TARGET, entry, mode_of(entry), (name,))
-        return TableFacts(request, tables, units, table, SITE, ROOT, snapshot_ms=1, force=force)
+        return TableFacts(request, tables, units, table, SITE, ROOT, snapshot_ms=1, force=force, mask_key="key")
 
     def _read(self, plan):
         fresh, written = defaultdict(list), Written()
@@ -197,7 +281,9 @@ class SimulatedWorld:
             for unit, row in rows:
                 key = plan.layout.keys[0] if plan.layout.keys else None
                 values = () if not key else (None,) if unit == REST and key.source != "d" else _key_values(key, row.d)
-                fresh[values].append({name: self.source.values(row).get(name) for name in names})
+                fresh[values].append(
+                    _masked({name: self.source.values(row).get(name) for name in names}, plan.layout.masks)
+                )
                 written.highest = max(written.highest or 0, row.ver)
             written.rows += len(rows)
             written.unit_rows |= {read.units[0].id: len(rows)} if len(read.units) == 1 else {}
@@ -232,6 +318,10 @@ class SimulatedWorld:
             {values: len(base[values]) for values in result if values in base},
             {values: folder_name(names, values) for values in result},
         )
+
+
+def _masked(row, masks):
+    return row | {name: row.get(name) and hashed(row[name]) if rule == "hash" else None for name, rule in masks.items()}
 
 
 def _with(rows, edits: HiveEdits):

@@ -34,20 +34,26 @@ class Source:
 
     @property
     def schema(self):
-        return {"id": "INT64", "ver": "INT64", "d": "DATE"} | self.columns
+        return {"id": "INT64", "ver": "INT64", "d": "DATE", "m": "STRING"} | self.columns
 
     def unit(self, row, period=None):
         return row.d if (period or self.period) == "DAY" else row.d[:7]
 
     def values(self, row):
         filled = {name: row.id + 100 if name in ("v", "w", "x", "n") else None for name in self.columns}
-        return row._asdict() | filled
+        return row._asdict() | {"m": f"clear {row.id}"} | filled
 
     def add(self, day):
         number = next(self.numbers)
         self.rows.append(Row(number, number, day))
         self.empty_shards.discard(day)
         return self.rows[-1]
+
+    def delete(self, number):
+        days = {row.d for row in self.rows if row.id == number}
+        self.rows = [row for row in self.rows if row.id != number]
+        self.empty_shards |= days - {row.d for row in self.rows}
+        self.buffered &= set(self.rows)
 
     def happen(self, chance):
         """One random event. Returns its name."""
@@ -132,8 +138,9 @@ _OTHER_OPTIONS = {
     "missing": ("ask", "keep", "keep", "drop"),
     "format": ("auto", "orc", "parquet"),
     "exclude": ([], ["n"]),
+    "mask": (None, None, {"m": "hash"}, {"m": "nullify"}),
     "types": ({}, {"n": "string"}),
-    "columns": (None, None, ["id", "ver", "d", "n"]),
+    "columns": (None, None, ["id", "ver", "d", "m", "n"]),
     "where": (None, "id > 2"),
     "partition_by": (None, [], [], [{"name": "m", "from": "d", "unit": "month"}]),
     "table_type": ("external", "external", "managed", "acid"),
