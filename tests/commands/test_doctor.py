@@ -16,7 +16,9 @@ from bq2hive.sandbox.rules import ROLES
 from rig import by_day, ids
 
 # A run does without the one that tells a dataset's location.
-NEEDED = sorted({permission for held in ROLES.values() for permission in held} - {"bigquery.datasets.get"})
+# The roles hold these too, but a run does without them.
+SPARE = {"bigquery.datasets.get", "bigquery.routines.list", "bigquery.routines.get", "bigquery.models.list"}
+NEEDED = sorted({permission for held in ROLES.values() for permission in held} - SPARE)
 
 
 def google_links(rig, with_manifest=True):

@@ -142,7 +142,7 @@ _OTHER_OPTIONS = {
     "types": ({}, {"n": "string"}),
     "columns": (None, None, ["id", "ver", "d", "m", "n"]),
     "where": (None, "id > 2"),
-    "partition_by": (None, [], [], [{"name": "m", "from": "d", "unit": "month"}]),
+    "partition_by": (None, [], [], [{"name": "month", "from": "d", "unit": "month"}]),
     "table_type": ("external", "external", "managed", "acid"),
     "buckets": (None, None, {"by": ["id"], "count": 2}),
     "route": ("files", "files", "jdbc"),

@@ -56,9 +56,16 @@ class Rework:
         ]
 
     def publication(
-        self, digests: Digests, rows_found: Mapping[Values, int], folders: Mapping[Values, str]
+        self,
+        digests: Digests,
+        rows_found: Mapping[Values, int],
+        folders: Mapping[Values, str],
+        theirs: Collection[Values],
     ) -> Publication:
-        """`folders` has the name that Hive gave each partition. One that has no row left goes."""
+        """`folders` has the name that Hive gave each partition. One that has no row left goes.
+
+        Others have written to the partitions in `theirs`.
+        """
         load, managed = self.ledger.current, not self.old.definition.external
         partitions = []
         for partition in load.partitions:
@@ -67,7 +74,7 @@ class Rework:
                 partitions.append(partition)
             elif digest.rows or not values:
                 place = f"{self._folder}/{folders[values]}" if values and not managed else self._folder
-                partitions.append(Partition(values, place, digest.rows, partition.unit, digest=digest))
+                partitions.append(Partition(values, place, digest.rows, partition.unit, None, digest, values in theirs))
         load = replace(load, partitions=tuple(partitions), units=_recounted(load, partitions))
         return Publication(
             self.target,

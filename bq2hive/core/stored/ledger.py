@@ -56,7 +56,8 @@ class Partition:
     """A folder of files. `unit` is the unit that feeds it, where only one does.
 
     `files` and `digest` tell later whether someone has written to it. `files` is the signature of the files that
-    bq2hive wrote, and `digest` is that of the rows that Hive wrote.
+    bq2hive wrote, and `digest` is that of the rows that Hive wrote. `has_their_rows` remembers that someone had, from
+    before Hive wrote the partition again.
     """
 
     values: Values
@@ -65,6 +66,7 @@ class Partition:
     unit: str | None = None
     files: str | None = None
     digest: Digest | None = None
+    has_their_rows: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -34,7 +35,7 @@ _TEXTS_AT_ONCE = 1_000_000
 def carry_out(work: Rework, table: HiveTable, publisher: Publisher) -> Ledger:
     hive, old, keys = publisher.hive, work.old, work.old.definition.key_names
     require_no_mask_in_hive(hive, work.target)
-    edits = publisher.examiner.edits(work.target, table, [CombinePartitions(partitions=work.partitions)], True, False)
+    edits = publisher.examiner.edits(work.target, table, [CombinePartitions(partitions=work.partitions)], False, False)
     if changed := [*(column.name for column in edits.added_columns), *edits.altered_columns]:
         raise explain.not_ours_to_rework(f"added or changed the column {changed[0]}", "Undo it with ALTER TABLE.")
     if added := work.partitions - old.locations.keys():
@@ -45,7 +46,10 @@ def carry_out(work: Rework, table: HiveTable, publisher: Publisher) -> Ledger:
     digests = check.hive_digests(hive, f"({work.select}) reworked", keys, work.columns)
     try:
         publisher.apply(work.write(digests))
-        publication = work.publication(digests, found, check.listed_partitions(hive, work.output) if keys else {})
+        folders = check.listed_partitions(hive, work.output) if keys else {}
+        publication = work.publication(digests, found, folders, edits.written_to | edits.pointed_elsewhere)
+        # Their rows are written again with the others, so none is at stake.
+        edits = replace(edits, written_to=frozenset(), pointed_elsewhere=frozenset())
         publisher.publish(publication, table, HiveOnlyRows(work.target, old, edits=edits))
     except Exception:
         publisher.tidy_up()

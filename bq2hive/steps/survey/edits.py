@@ -90,7 +90,7 @@ class Examiner:
         if counted := [partition for partition in unsettled if not (by_digest and partition.digest)]:
             counts = check.row_counts(self.hive, _rows_in(target, load, counted), keys)
             changed |= {p.values for p in counted if counts.get(p.values, p.rows) != p.rows}
-        return frozenset(changed)
+        return frozenset(changed | {p.values for p in partitions if p.has_their_rows and p.rows})
 
     def _added_partitions(
         self, target: Target, load: Load, added: Collection[Values], changes: Sequence[Change], table: Description
