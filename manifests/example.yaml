@@ -5,7 +5,10 @@ defaults:                        # any key of an entry, except source and target
   database: analytics            # without it, each dataset becomes a Hive database of its name
 
 tables:
-  - shop.customers               # [project.]dataset.table
+  - shop.products                # [project.]dataset.table
+  - source: shop.customers
+    mask: {email: hash, phone: nullify}
+    new_columns: refuse
   - crm.*                        # a pattern; the most specific entry that matches a table wins
   - {source: crm.scratch_*, skip: true}
 
@@ -19,6 +22,8 @@ tables:
     format: orc
     exclude: [card_number, billing.iban]
     where: "country = 'DE'"
+    sort_by: [customer_id]       # without it, BigQuery's clustering
+    statistics: true
     types: {legacy_ts: string}   # text holds any value
     partition_by:                # without it, as in BigQuery
       - region
