@@ -119,6 +119,8 @@ def _move(
     hive, publisher, load = resources.systems.hive, resources.publisher(target), ledger.current
     moving = publisher.target.working(finishing.MOVING)
     is_aside = moving.table in hive.tables(moving.database)
+    if is_aside and load.definition.keys:
+        publisher.apply(finishing.list_again(publisher.target, load, listed_partitions(hive, moving)))
     names: dict[Values, str] = (
         listed_partitions(hive, moving if is_aside else target) if load.definition.keys else {(): ""}
     )
@@ -134,6 +136,11 @@ def _move(
     moves = finishing.moves_left(load, moved.current, existing)
     resources.files.require_movable(moves)
     if not is_aside:
+        if (
+            finishing.added_anew(moved.current)
+            and hive.properties(target).get("external.table.purge", "").lower() == "true"
+        ):
+            raise explain.purges_on_drop(target)
         publisher.apply(finishing.step_aside(publisher.target, ledger))
         time.sleep(resources.site.tuning.finish_pause_seconds)
     resources.files.move(moves, publisher.lease)

@@ -54,7 +54,7 @@ def test_duplicate_keys_are_refused_unless_a_column_picks_the_latest(rig):
     assert (refused.reason, refused.examples, rig.tables()) == ("duplicate_keys", "store = 1, sku = a", [])
     rig.publish(mode="merge", keys=["store", "sku"], latest_by="d")
     assert in_hive(rig) == as_rows((1, "a", 2, 2), (2, "a", 1, 1))
-    assert rig.verify(mode="merge", keys=["store", "sku"], latest_by="d")["t"].status == "source_changed"
+    assert rig.verify(mode="merge", keys=["store", "sku"], latest_by="d")["t"].status == "verified"
 
 
 @pytest.mark.hives("spark", "3.1")

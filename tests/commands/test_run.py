@@ -108,7 +108,7 @@ def test_the_json_document(rig):
 
 
 def test_the_preview_writes_nothing_and_is_what_the_run_executes(rig):
-    rig.load("warm", "id INT64", ids(1))
+    rig.load("warm", "ts TIMESTAMP, s STRUCT<a ARRAY<STRING>>", 1)  # so that the formats are not provisional
     rig.publish("warm")
     rig.load("flat", "id INT64, s STRUCT<a ARRAY<STRING>>", 5)
     rig.load("parts", "id INT64, ts TIMESTAMP", 20, **by_day("ts"))

@@ -43,7 +43,7 @@ def test_only_apply_executes_changes():
 
 
 def test_only_delete_removes_files():
-    not_files = ("gone.remove", "self._idle.remove")
+    not_files = ("gone.remove", "self._idle.remove", "self.delete")
     calls_of_it = tuple(f"{owner}.files.delete" for owner in ("self", "resources", "self.resources", "self._resources"))
     assert users_of("remove", "delete", leaving_out=not_files + calls_of_it) == {"deletion.delete"}
 

@@ -1,6 +1,7 @@
 """Outside systems that fail: each gives one clear message or is ridden out, and the published table stays whole."""
 
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -354,5 +355,5 @@ def test_doctor_goes_the_whole_way_and_finds_workers_that_cannot_copy(rig):
     done = rig.cli(
         "doctor", "--database", rig.db, site=site | rig.replace_program("hadoop", script) | {"transfer": "distcp"}
     )
-    assert done.returncode == 1 and "FAILED  transfer" in done.stdout and "on every worker" in done.stdout
-    assert "ok      Hive  " in done.stdout and rig.tables() == []
+    assert done.returncode == 1 and re.search("FAILED +transfer", done.stdout) and "on every worker" in done.stdout
+    assert re.search("ok +Hive  ", done.stdout) and rig.tables() == []

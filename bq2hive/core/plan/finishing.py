@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -48,12 +49,26 @@ def step_aside(target: Target, ledger: Ledger) -> list[Operation]:
     return statements([marked, hiveql.rename_table(target, target.working(MOVING))])
 
 
+def added_anew(load: Load) -> dict[Values, str]:
+    """SET LOCATION takes only a URI, and Hive leaves some characters in a folder's name that no URI may have."""
+    return {v: place for v, place in load.locations.items() if v and re.search(r"[\s<>|`}\x80-\x9f]", place)}
+
+
+def list_again(target: Target, load: Load, listed: Collection[Values]) -> list[Operation]:
+    """After a kill between dropping partitions and adding them anew."""
+    lacking = dict.fromkeys(load.locations.keys() - set(listed), final_folder(load))
+    return statements(hiveql.add_partitions(target.working(MOVING), load.definition.key_names, lacking))
+
+
 def come_back(target: Target, ledger: Ledger) -> list[Operation]:
     """It stays the same table, so its grants, tags and comments stay too."""
     load, moving = ledger.current, target.working(MOVING)
     places = {(): final_folder(load)} | load.locations
-    keys = load.definition.key_names
-    pointing = [hiveql.set_location(moving, keys if values else (), values, place) for values, place in places.items()]
+    keys, anew = load.definition.key_names, added_anew(load)
+    pointing = [
+        hiveql.set_location(moving, keys if v else (), v, place) for v, place in places.items() if v not in anew
+    ]
+    pointing += [*hiveql.drop_partitions(moving, keys, list(anew)), *hiveql.add_partitions(moving, keys, anew)]
     return statements(
         [*pointing, hiveql.set_properties(moving, ledger.to_properties()), hiveql.rename_table(moving, target)]
     )
