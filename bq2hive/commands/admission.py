@@ -13,7 +13,7 @@ from bq2hive.commands.reworking import preview_of_masking
 from bq2hive.core.errors import Bq2HiveError, Refused, explained
 from bq2hive.core.plan import analysts, costs, explain, exposure, guard, preview
 from bq2hive.core.plan.changes import MaskInHive, ReplaceTable, UpdateLedger, find
-from bq2hive.core.plan.choice import choices, choose, hazards_to_expect
+from bq2hive.core.plan.choice import choices, choose, hazards_to_expect, ordinary_hazards
 from bq2hive.core.plan.guard import HiveOnlyRows
 from bq2hive.core.plan.hive_table import HiveEdits
 from bq2hive.core.plan.operations import shown
@@ -113,7 +113,7 @@ class Admission:
 def add_preview(resources: CommandResources, outcome: Outcome, admitted: Admitted) -> None:
     plan, profiles, needed = admitted.plan, resources.profiles, hazards_to_expect(admitted.plan)
     profile_of = profiles.known_or_assumed(plan.route, needed)
-    choice = choose(plan, profile_of, {})
+    choice = choose(plan, profile_of, {hazard: {} for hazard in ordinary_hazards(plan.layout.data_columns())})
     operations, hive = preview.operations(plan, choice, admitted.edits), resources.systems.hive
     if masking := find(plan.changes, MaskInHive):
         operations = preview_of_masking(resources, plan, masking)
