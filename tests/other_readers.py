@@ -48,7 +48,7 @@ def wrong_columns(rig, table, fields, rows, as_text=()):
 
 
 def named_in(warnings):
-    found = (re.match(r"(\w+) shows .* wrong, in (.*?)\. [SN]", line) for line in warnings)
+    found = (re.match(r"(\w+) shows wrong values in (.*?): ", line) for line in warnings)
     return {(line[1].lower(), path) for line in found if line for path in line[2].split(", ")}
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def erase(
     manifest: given.ManifestFile,
     column: Annotated[str, typer.Option(metavar="NAME", help="As BigQuery names it. A struct's field is dotted.")],
-    values: Annotated[Path, typer.Option(metavar="FILE", help="One clear value on each line.")],
+    values: Annotated[Path, typer.Option(metavar="FILE", help="Clear values: one on each line, or a CSV.")],
     site: given.SiteFile = DEFAULT_SITE,
     table: given.Tables = None,
     dry_run: given.DryRun = False,

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
@@ -107,8 +108,7 @@ def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:
 
 
 def of_erasure(result: Result) -> Iterator[str]:
-    concerned = [outcome for outcome in result.tables if outcome.status != "skipped"]
-    yield from of_changes(Result(concerned))
+    yield from of_changes(Result([replace(outcome, rows=None) for outcome in result.tables]))
     yield f"\n{tally(result.tables)}."
     if lines := result.totals["lines_without_a_row"]:
         where = f"line{'s' if len(lines) > 1 else ''} {a_few(list(map(str, lines)))}"
@@ -157,7 +157,8 @@ def _details(outcome: Outcome, whole: bool) -> Iterator[str]:
     remarks += [f"Renamed: {path} is {name} in Hive." for path, name in outcome.renames.items()]
     remarks += [f"Kept as text: {path} ({kind})." for path, kind in outcome.kept_as_text.items()]
     fallbacks = f"; if the rows need it, {' or '.join(outcome.fallbacks)}" if outcome.fallbacks else ""
-    remarks += [f"Encoding: {outcome.encoding}{' (provisional)' if outcome.provisional else ''}{fallbacks}."]
+    if outcome.encoding:
+        remarks += [f"Encoding: {outcome.encoding}{' (provisional)' if outcome.provisional else ''}{fallbacks}."]
     yield from (f"-- {printable(remark)}" for remark in remarks)
     for statement in outcome.ddl:
         first, *partitions = statement.split("\n  PARTITION ")
@@ -178,6 +179,8 @@ def _table_of(outcomes: Sequence[Outcome]) -> Iterator[str]:
         status = outcome.action if planned else outcome.status
         if outcome.why and outcome.status in ("planned", "skipped", "verified"):
             status += f": {outcome.why}"
+        elif outcome.status == "published" and outcome.kind == "view":
+            status += f" as a view, {'proved' if outcome.proved else 'not proved'}"
         elif outcome.status == "published" and "digests" in outcome.checks:
             status += " and verified"
         elif outcome.status == "published" and "digests_of_new_rows" in outcome.checks:

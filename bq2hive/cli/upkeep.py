@@ -92,7 +92,7 @@ def report(
     """Write the audit report as one HTML page, as JSON and as CSV. It holds no row values."""
     from bq2hive.cli import summary, watch
     from bq2hive.commands import api
-    from bq2hive.commands.report import proof_of, switch_off_answer, write_report
+    from bq2hive.commands.report import frozen_copies, proof_of, switch_off_answer, write_report
     from bq2hive.commands.status import status_of
 
     watch.set_up_logging(verbose)
@@ -101,4 +101,5 @@ def report(
     proofs = ", ".join(f"{count:,} {proof}" for proof, count in Counter(map(proof_of, result.tables)).items())
     paths = write_report(result, settings, out, never=manifest)
     answer = [f"Can BigQuery be switched off? {switch_off_answer(result)}"] if result.totals else []
+    answer += [f"Views that are only frozen copies: {', '.join(frozen)}."] if (frozen := frozen_copies(result)) else []
     summary.show(result, as_json, iter([f"{proofs}.", *answer, f"Wrote {', '.join(map(str, paths))}."]))

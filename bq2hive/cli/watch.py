@@ -56,7 +56,8 @@ class Watcher(Progress):
         self._rows, self._share, self._due = 0, 0.0, 0.0
 
     def planned(self, outcomes: Sequence[Outcome]) -> None:
-        self.work, self._started = outcomes, time.monotonic()
+        self._started = self._started if self.work else time.monotonic()
+        self.work = [*self.work, *outcomes]
 
     def stage(self, outcome: Outcome, name: str) -> None:
         with self._lock:

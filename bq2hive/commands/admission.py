@@ -102,10 +102,16 @@ class Admission:
             outcome = described(plan)
             add_preview(self._resources, outcome, admitted)
             self._approve(outcome)
-        more = max(0, plan.bytes - bytes_allowed_before)
+        self.charge(max(0, plan.bytes - bytes_allowed_before))
+
+    def approve(self, outcome: Outcome) -> None:
+        if self._approve:
+            self._approve(outcome)
+
+    def charge(self, more: int) -> None:
         with self._lock:
             if self._max_bytes is not None and self._bytes_allowed + more > self._max_bytes:
-                cause = f"Reading {size_text(plan.bytes)} would pass the budget of {size_text(self._max_bytes)}."
+                cause = f"Reading {size_text(more)} would pass the budget of {size_text(self._max_bytes)}."
                 raise Refused(cause, "Run again, or raise --max-bytes.", "over_budget")
             self._bytes_allowed += more
 

@@ -40,6 +40,12 @@ def write_plan(folder: Path, result: Result, resources: CommandResources) -> Non
         texts = (json.dumps(record, indent=1) + "\n", _sql(result), _copy_commands(result, resources))
         for name, text in zip(_FILES, texts, strict=True):
             (folder / name).write_text(text, "utf-8")
+        for outcome in result.tables:
+            for suffix, text in outcome.files.items():
+                (folder / "views").mkdir(exist_ok=True)
+                # The user may have edited a draft where it lies.
+                if not (path := folder / "views" / f"{outcome.target}.{suffix}").exists() or suffix != "draft.sql":
+                    path.write_text(f"{text}\n", "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
 

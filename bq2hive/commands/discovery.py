@@ -18,6 +18,8 @@ from bq2hive.systems.connections import Connections
 _HEADER = """\
 # A bq2hive manifest. Delete what should stay behind, then: bq2hive plan THIS_FILE
 # To set options, write an entry as {source: NAME, format: orc, exclude: [COLUMN]}; see docs/manifest.md.
+defaults:
+  views: auto                                # a Hive view where that can be made, or else a copy of its rows
 tables:"""
 
 
@@ -57,7 +59,7 @@ def _entries(dataset: str, tables: Sequence[SourceTable]) -> Iterator[str]:
 def _remarks(members: Sequence[SourceTable], sharded: bool) -> Iterator[str]:
     table = members[-1]
     if not table.stored:
-        yield f"{table.kind.replace('_', ' ')}: copied by a billed query on every run"
+        yield table.kind.replace("_", " ") + ("" if table.view_sql else ": copied by a billed query on every run")
         return
     yield f"{counted(sum(member.rows for member in members), 'row')}, {size_text(sum(m.bytes for m in members))}"
     if sharded:

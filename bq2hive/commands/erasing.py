@@ -65,7 +65,9 @@ def erase(
 
         def search(outcome: Outcome, request: TableRequest) -> None:
             table = in_hive[request.target]
-            if table.ledger and wanted.concerns(table.ledger):
+            if table.ledger and table.ledger.current.view:
+                outcome.status, outcome.why = "skipped", "a view holds no row"
+            elif table.ledger and wanted.concerns(table.ledger):
                 found.append((outcome, one := _search(resources, wanted, request, table)))
                 outcome.why = f"{counted(one.rows.total(), 'row')} to erase, and its earlier loads"
             else:
@@ -78,8 +80,12 @@ def erase(
         if dry_run or not found or (ask and not ask(result)):
             return result
         resources.for_each(found, lambda outcome, one: _erase(resources, wanted, outcome, one), "erase")
-        # A first load that was killed may have left rows in staging.
-        unpublished = {target: outcomes[target] for target, table in in_hive.items() if not table.exists}
+        # A first load that was killed may have left rows in staging, and a view may once have been a copy.
+        unpublished = {
+            target: outcomes[target]
+            for target, table in in_hive.items()
+            if not table.exists or (table.ledger and table.ledger.current.view and not table.ledger.finished)
+        }
         purge(resources, {one.request.target: outcome for outcome, one in found if not outcome.unhappy} | unpublished)
         return result
 
@@ -162,7 +168,7 @@ def _erase(resources: CommandResources, wanted: Wanted, outcome: Outcome, found:
     else:
         resources.publisher(request.target).record(ledger)
     add_ledger(outcome, ledger)
-    outcome.status, outcome.why = "erased", f"{counted(rows, 'row')} erased, and its earlier loads"
+    outcome.status, outcome.why = "erased", f"{counted(rows, 'row')} and its earlier loads are gone"
 
 
 def _totals(resources: CommandResources, wanted: Wanted, found: Sequence[_Found]) -> dict[str, object]:

@@ -82,3 +82,24 @@ def _failure_in(table: HiveTable) -> tuple[float, Outcome] | None:
         if table.ledger and stored["load"] == table.ledger.current.id:
             return stored.pop("time"), Outcome("", "", **stored)
     return None
+
+
+def add_last_trouble(outcome: Outcome, load: Load | None, history: History) -> None:
+    """A table stays failed until it is published, and differs until it is reloaded or verified."""
+    if outcome.status == "planned":
+        telling = ("failed", "refused", "published", "verified", "differs")
+        runs = (past for command, _, past in history if command in ("run", "import", "verify") or not past.unhappy)
+        last = next((past for past in runs if past.status in telling), None)
+        if last and last.status in ("failed", "refused"):
+            outcome.status, outcome.error, outcome.reason = last.status, last.error, last.reason
+    if load and outcome.status in ("planned", "unchanged", "skipped") and (message := _difference(load, history)):
+        outcome.status, outcome.error, outcome.reason = "differs", message, "differs"
+
+
+def _difference(load: Load, history: History) -> str | None:
+    """The verdict is in the ledger. It is only on this machine if it could not be written there."""
+    local = ((ended, past) for _, ended, past in history if past.status in ("verified", "differs"))
+    ended, past = next(((ended, past) for ended, past in local if past.load == load.id), (0.0, None))
+    if load.verdict and (past is None or load.verdict.time >= ended or past.status == load.verdict.status):
+        return load.verdict.message if load.verdict.status == "differs" else None
+    return past.error if past else None

@@ -13,13 +13,15 @@ from bq2hive.commands.progress import Progress
 from bq2hive.commands.purging import purge
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.verifying import plan_verification, verdict_of, verify_table
+from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Refused
+from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.names import Target
 from bq2hive.core.plan import explain, finishing, switching
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.plan.views import ViewPlan
 from bq2hive.core.stored.ledger import Finish, Ledger, this_user
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values.partitions import Values
@@ -45,6 +47,12 @@ def finish(
         in_hive = resources.leased_tables(outcomes)
         begun = {target: table.ledger for target, table in in_hive.items() if table.ledger and table.ledger.finished}
         fresh = [request for request in selection.requests if request.target in in_hive.keys() - begun.keys()]
+        fresh, of_views = (views := Views(resources, manifest)).as_published(fresh)
+        outcomes |= {
+            one.target: outcome
+            for one, (outcome, _) in zip(of_views, views.verify(of_views, dry_run=True), strict=True)
+        }
+        of_views = [one for one in of_views if outcomes[one.target].status == "planned"]
         planned, to_verify = plan_verification(resources, manifest, fresh) if fresh else ([], [])
         outcomes |= {request.target: outcome for request, outcome in zip(fresh, planned, strict=True)}
         plans: dict[Target, TablePlan | None] = {plan.request.target: plan for _, plan in to_verify}
@@ -54,13 +62,34 @@ def finish(
                 add_ledger(outcomes[target], ledger)
             else:
                 plans[target] = None
-        for target, plan in plans.items():
+        for target in (*plans, *(one.target for one in of_views)):
             outcomes[target].action = "finish"
-            outcomes[target].why = "verify it, then hand it over for good" if plan else "go on from where it stopped"
+            outcomes[target].why = (
+                "go on from where it stopped" if target in begun else "verify it, then hand it over for good"
+            )
         result = Result([*outcomes.values(), *not_started(selection)])
-        if not (dry_run or not plans or (ask and not ask(result))):
-            _finish_all(resources, {target: outcomes[target] for target in plans}, plans, in_hive)
-        return result
+        if dry_run or not (plans or of_views) or (ask and not ask(result)):
+            return result
+        # Views come first, while it can still be told whether their tables are behind.
+        outcomes |= {
+            one.target: _finish_view(resources, *found)
+            for one, found in zip(of_views, views.verify(of_views, False), strict=True)
+        }
+        _finish_all(resources, {target: outcomes[target] for target in plans}, plans, in_hive)
+        return Result([*outcomes.values(), *not_started(selection)])
+
+
+def _finish_view(resources: CommandResources, outcome: Outcome, plan: ViewPlan | None) -> Outcome:
+    """One that cannot be proved is finished too, and its outcome says so."""
+    if plan and (ledger := plan.hive.ledger) and not outcome.unhappy:
+        load = replace(ledger.current, verdict=verdict_of(outcome) if outcome.proved else ledger.current.verdict)
+        ledger = replace(ledger, current=load, previous=None, finished=Finish(time.time(), this_user(), complete=True))
+        try:
+            resources.publisher(plan.request.target).apply(switching.record(plan.request.target, ledger))
+            outcome.status = "finished"
+        except Failed as error:
+            outcome.fail(error)
+    return outcome
 
 
 def _finish_all(

@@ -69,7 +69,7 @@ def inventory(resources: CommandResources, selection: Selection, outcomes: Seque
 
 def _state(outcome: Outcome) -> str:
     if outcome.status == "finished":
-        return FINISHED
+        return BEHIND if outcome.action else FINISHED
     if not outcome.load:
         return LEFT_BEHIND
     was_not_compared = outcome.status == "skipped" and not outcome.action  # a paused table has a plan

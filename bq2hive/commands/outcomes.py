@@ -13,6 +13,8 @@ from bq2hive.core.stored.ledger import Ledger, Load
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.survey.select import Selection
 
+_NOT_PROVED = "The view is not proved: "
+
 
 def outcome_for(request: TableRequest) -> Outcome:
     return Outcome(request.label, str(request.target))
@@ -73,3 +75,8 @@ def add_ledger(outcome: Outcome, ledger: Ledger) -> None:
 def add_load(outcome: Outcome, load: Load) -> None:
     outcome.rows, outcome.load, outcome.encoding = load.rows, load.id, load.encoding
     outcome.snapshot = time_text(load.snapshot_ms) if load.snapshot_ms else None
+    outcome.frozen_copy = bool(load.view_sql and not load.view)
+    if load.view:
+        outcome.kind, outcome.rows, outcome.encoding, outcome.proved = "view", None, None, not load.view.not_proved
+        outcome.notes = [note for note in outcome.notes if not note.startswith(_NOT_PROVED)]
+        outcome.notes += [f"{_NOT_PROVED}{load.view.not_proved}."] if load.view.not_proved else []

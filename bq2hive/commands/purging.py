@@ -32,7 +32,7 @@ def purge(resources: CommandResources, outcomes: Mapping[Target, Outcome]) -> No
             outcome.notes += [*about_other_metastores(found), *_set_aside(catalog, target)]
             if found.read_by_others:
                 outcome.notes.append(f"Another table reads {a_few(found.read_by_others)}, so those files stay.")
-            if ledger:
+            if ledger and not ledger.current.view:
                 resources.publisher(target).record(replace(ledger, purge_due=()))
     except Bq2HiveError as error:
         cause = f"The table is published, but its earlier files are still there. {explained(error).cause}"
@@ -48,7 +48,7 @@ def beyond_reach(resources: CommandResources) -> str:
 
 def _without_a_past(resources: CommandResources, target: Target, ledger: Ledger | None) -> Ledger | None:
     forget_load(resources.state, target)
-    if ledger and ledger.previous:
+    if ledger and ledger.previous and not ledger.current.view:
         ledger = replace(ledger.with_purge_due(), previous=None)
         resources.publisher(target).apply(switching.record(target, ledger))
     return ledger

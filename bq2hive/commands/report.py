@@ -45,6 +45,8 @@ def proof_of(outcome: Outcome) -> str:
     """Only a digest of every row earns the word verified."""
     if outcome.status == "differs" or not outcome.load:
         return "differs" if outcome.load else "not in Hive"
+    if outcome.kind == "view":
+        return "verified" if outcome.proved else "not proved"
     if "verify" in outcome.checks or "digests" in outcome.checks:
         return "verified"
     if "verify_except_kept" in outcome.checks:
@@ -62,6 +64,10 @@ def switch_off_answer(result: Result) -> str:
     return f"{answer}: {counts or 'nothing was found'}."
 
 
+def frozen_copies(result: Result) -> list[str]:
+    return [outcome.source for outcome in result.tables if outcome.frozen_copy]
+
+
 def _harmless(text: str) -> str:
     """A description may hold characters that steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
@@ -73,7 +79,10 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "source": outcome.source,
         "target": outcome.target,
         "state": states.get(outcome.status, outcome.status),
+        "kind": outcome.kind,
+        "frozen_copy": outcome.frozen_copy,
         "proof": proof_of(outcome),
+        "proved": outcome.proved,
         "snapshot": outcome.snapshot,
         "rows": outcome.rows,
         "rows_read": outcome.rows_read if outcome.stages else None,
@@ -130,6 +139,7 @@ def _page(about: dict[str, str], records: Sequence[dict[str, Any]], result: Resu
         proofs=proofs,
         states=states,
         project=result.totals,
+        frozen_copies=frozen_copies(result),
         answer=switch_off_answer(result),
         **_charts(result.tables),
     )

@@ -14,7 +14,7 @@ from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.plan import analysts, explain, rework, switching
 from bq2hive.core.plan.changes import MaskInHive
-from bq2hive.core.plan.hive_table import HiveTable
+from bq2hive.core.plan.hive_table import HiveEdits, HiveTable
 from bq2hive.core.plan.operations import Operation
 from bq2hive.core.plan.preview import LOAD_ID
 from bq2hive.core.plan.records import TablePlan, TableRequest
@@ -40,13 +40,16 @@ def rewrite(
         def act(outcome: Outcome, request: TableRequest) -> None:
             table = in_hive[request.target]
             ledger = our_ledger(request, table)
+            if ledger.current.view:
+                outcome.status, outcome.why = "skipped", "a view has no files"
+                return
             old, before = ledger.current, mistakes(readers, ENCODINGS[ledger.current.encoding], ledger.current.hazards)
             best = encodings_for(resources, request, old)[0] if before[2] else ENCODINGS[old.encoding]
             outcome.status, outcome.why = "unchanged", "no encoding that Hive writes would be read better"
             if mistakes(readers, best, old.hazards)[::2] < before[::2]:
                 outcome.status, outcome.why = (
                     "planned" if dry_run else "published",
-                    f"from {old.encoding} to {best.name}",
+                    f"from {old.encoding} to {best.name}" + (", if this Hive's own test allows" if dry_run else ""),
                 )
             if outcome.status == "published":
                 select = rewrite_sql.select_all(request.target, old.definition)
@@ -73,7 +76,9 @@ def mask_in_hive(resources: CommandResources, plan: TablePlan, change: MaskInHiv
 
 
 def preview_of_masking(resources: CommandResources, plan: TablePlan, change: MaskInHive) -> list[Operation]:
-    return _masking(resources, plan, change, _masked_load(resources, plan, change, lambda: LOAD_ID), "HASHES").write({})
+    return _masking(resources, plan, change, _masked_load(resources, plan, change, lambda: LOAD_ID), "HASHES").write(
+        {}, HiveEdits()
+    )
 
 
 def encodings_for(resources: CommandResources, request: TableRequest, load: Load) -> list[Encoding]:

@@ -11,7 +11,7 @@ from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Refused
 from bq2hive.core.model.schema import imported_source
-from bq2hive.core.plan import switching
+from bq2hive.core.plan import switching, views
 from bq2hive.core.plan.guard import Consent
 from bq2hive.core.plan.hive_table import HiveTable, require_unfinished
 from bq2hive.core.plan.publishing import publication_of_previous
@@ -38,9 +38,14 @@ def rollback(manifest: Manifest, site: Site, tables: Sequence[str], release: boo
                 publisher.apply(switching.record(request.target, ledger))
                 outcome.why = "released; the next run brings it up to date"
             elif not release and not ledger.paused:
-                publication = publication_of_previous(publisher.target, table, bool(site.hive.after_publish), force)
-                publisher.roll_back(publication, table)
-                ledger, outcome.status = publication.ledger, "published"
+                if ledger.current.view:
+                    ledger = views.rolled_back(ledger, force)
+                    publisher.apply(views.publish(request.target, ledger, replaces_a_table=False))
+                else:
+                    publication = publication_of_previous(publisher.target, table, bool(site.hive.after_publish), force)
+                    publisher.roll_back(publication, table)
+                    ledger = publication.ledger
+                outcome.status = "published"
                 outcome.why = "rolled back, and paused until `rollback --release`"
             else:
                 outcome.why = "it is not paused" if release else "already rolled back; only one step is possible"

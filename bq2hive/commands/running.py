@@ -15,7 +15,7 @@ from bq2hive.commands.purging import beyond_reach, purge
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.reworking import mask_in_hive
 from bq2hive.commands.rights import Need, missing_rights
-from bq2hive.commands.status import add_last_trouble
+from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.userfiles import nearest
 from bq2hive.core.errors import Bq2HiveError, Failed, NeedsNewPlan, Refused, UsageError
@@ -44,39 +44,103 @@ class RunOptions:
 
 
 def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
-    selection = resources.select(manifest, options.tables)
-    requests, planner = selection.requests, resources.planner(None, options.force)
-    plans = planner.plan_all(requests)
-    _require_each_withheld_name(resources, manifest, plans)
-    outcomes, work = Admission(resources).admit_all(requests, plans)
+    selection, views = resources.select(manifest, options.tables), Views(resources, manifest, options.force)
+    planner, (tables, view_requests) = resources.planner(None, options.force), views.split(selection.requests)
+
+    def preview(requests: Sequence[TableRequest]) -> list[Outcome]:
+        plans = views.unless_breaking(planner.plan_all(requests), view_requests)
+        _require_each_withheld_name(resources, manifest, plans)
+        outcomes, work = Admission(resources).admit_all(requests, plans)
+        for outcome, admitted in work:
+            try:
+                add_preview(resources, outcome, admitted)
+            except Refused as error:
+                outcome.fail(error)
+        views.foresee(plan for plan, outcome in zip(plans, outcomes, strict=True) if not outcome.unhappy)
+        return outcomes
+
+    outcomes = preview(tables)
+    for group in views.in_order(view_requests):
+        planned = views.preview(group)
+        outcomes += views.with_copies(group, planned, preview)
     existing = set(planner.catalog.databases)
-    for outcome, admitted in work:
-        try:
-            add_preview(resources, outcome, admitted)
-        except Refused as error:
-            outcome.fail(error)
-        if outcome.ddl:
-            creating = resources.new_databases([admitted.plan.request.target], existing)
-            outcome.ddl[:0] = creating.values()
-            existing.update(creating)
+    for outcome in (outcome for outcome in outcomes if outcome.ddl):
+        creating = resources.new_databases([Target(*outcome.target.split("."))], existing)
+        outcome.ddl[:0] = creating.values()
+        existing.update(creating)
     return outcomes + not_started(selection)
 
 
 def run_tables(resources: CommandResources, manifest: Manifest, options: RunOptions) -> list[Outcome]:
-    admission = Admission(resources, options.approve, options.max_bytes)
-    outcomes, work, plans = _plan_under_lease(resources, manifest, options, admission)
+    admission, views = (
+        Admission(resources, options.approve, options.max_bytes),
+        Views(resources, manifest, options.force),
+    )
+    with ThreadPoolExecutor(2) as pool:
+        # The time is fixed before any modification time is read, so whatever changes after it stays dirty.
+        snapshot = pool.submit(resources.snapshot_ms, manifest)
+        pool.submit(lambda: (resources.profiles.server, resources.metastore_mark))
+        selection = resources.select(manifest, options.tables)
+        try:
+            elsewhere = resources.take_lease([request.target for request in selection.requests])
+            tables, view_requests = views.split([one for one in selection.requests if one.target not in elsewhere])
+            plans = views.unless_breaking(_plan(resources, manifest, options, tables, snapshot.result()), view_requests)
+        except Failed as error:
+            return _recorded(resources, _stopped_by(error, resources, selection.requests) + not_started(selection))
+    _require_each_withheld_name(resources, manifest, plans)
+    others = [outcome_for(one).fail(elsewhere[one.target]) for one in selection.requests if one.target in elsewhere]
+    others = _recorded(resources, others + not_started(selection))
+
+    def copy(requests: Sequence[TableRequest]) -> list[Outcome]:
+        plans = _plan(resources, manifest, options, requests, snapshot.result())
+        return _carry_out(resources, admission, options, requests, plans)
+
+    outcomes = _carry_out(resources, admission, options, tables, plans)
+    for group in views.in_order(view_requests):
+        outcomes += views.with_copies(group, views.run(group, admission), copy)
+    return outcomes + others
+
+
+def _plan(
+    resources: CommandResources,
+    manifest: Manifest,
+    options: RunOptions,
+    requests: Sequence[TableRequest],
+    snapshot_ms: int,
+) -> list[TablePlan | Bq2HiveError]:
+    plans = resources.planner(snapshot_ms, options.force, leased=True).plan_all(requests)
+    if late := [number for number, plan in enumerate(plans) if isinstance(plan, NeedsNewPlan)]:
+        planner = resources.planner(resources.snapshot_ms(manifest), options.force, leased=True)
+        for number, plan in zip(late, planner.plan_all([requests[number] for number in late]), strict=True):
+            plans[number] = plan
+    return plans
+
+
+def _carry_out(
+    resources: CommandResources,
+    admission: Admission,
+    options: RunOptions,
+    requests: Sequence[TableRequest],
+    plans: Sequence[TablePlan | Bq2HiveError],
+) -> list[Outcome]:
+    outcomes, work = admission.admit_all(requests, plans)
     work = _with_every_right(resources, work)
     started = {id(outcome) for outcome, _ in work}
-    for outcome in outcomes:
-        resources.add_notes(outcome)
-    resources.state.record(resources.id, "run", [outcome for outcome in outcomes if id(outcome) not in started])
+    _recorded(resources, [outcome for outcome in outcomes if id(outcome) not in started])
     resources.progress.planned([outcome for outcome, _ in work])
     resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
     resources.profiles.expected.update(*(hazards_to_expect(admitted.plan) for _, admitted in work))
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)
     resources.for_each(work, lambda *pair: _migrate(resources, admission, options, *pair), "run")
-    _tidy_up(resources, [(outcome, plans[outcome.target]) for outcome in outcomes if outcome.target in plans])
+    _tidy_up(resources, [(one, plan) for one, plan in zip(outcomes, plans, strict=True) if isinstance(plan, TablePlan)])
+    return outcomes
+
+
+def _recorded(resources: CommandResources, outcomes: list[Outcome]) -> list[Outcome]:
+    for outcome in outcomes:
+        resources.add_notes(outcome)
+    resources.state.record(resources.id, "run", outcomes)
     return outcomes
 
 
@@ -98,7 +162,7 @@ def _tidy_up(resources: CommandResources, planned: Sequence[tuple[Outcome, Table
         )
     for outcome, plan in planned:
         if outcome.status == "unchanged":
-            add_last_trouble(outcome, plan.published, resources.state.history(outcome.target))
+            evidence.add_last_trouble(outcome, plan.published, resources.state.history(outcome.target))
 
 
 def _require_each_withheld_name(
@@ -123,32 +187,6 @@ def _require_each_withheld_name(
         for name in sorted(unseen - known):
             cause = f"`defaults` masks or excludes {name}, which no table of the manifest was seen to have."
             raise UsageError(cause, nearest(name, sorted(known)))
-
-
-def _plan_under_lease(
-    resources: CommandResources, manifest: Manifest, options: RunOptions, admission: Admission
-) -> tuple[list[Outcome], Work, dict[str, TablePlan]]:
-    """Every table's outcome so far, the work to do, and the plans by target."""
-    with ThreadPoolExecutor(3) as pool:
-        # The time is fixed before any modification time is read, so whatever changes after it stays dirty.
-        snapshot = pool.submit(resources.snapshot_ms, manifest)
-        pool.submit(lambda: (resources.profiles.server, resources.metastore_mark))
-        selection = resources.select(manifest, options.tables)
-        try:
-            elsewhere = resources.take_lease([request.target for request in selection.requests])
-            requests = [request for request in selection.requests if request.target not in elsewhere]
-            plans = resources.planner(snapshot.result(), options.force, leased=True).plan_all(requests)
-            if late := [number for number, plan in enumerate(plans) if isinstance(plan, NeedsNewPlan)]:
-                planner = resources.planner(resources.snapshot_ms(manifest), options.force, leased=True)
-                for number, plan in zip(late, planner.plan_all([requests[number] for number in late]), strict=True):
-                    plans[number] = plan
-        except Failed as error:
-            return _stopped_by(error, resources, selection.requests) + not_started(selection), [], {}
-    _require_each_withheld_name(resources, manifest, plans)
-    outcomes, work = admission.admit_all(requests, plans)
-    outcomes += [outcome_for(one).fail(elsewhere[one.target]) for one in selection.requests if one.target in elsewhere]
-    by_target = {str(plan.request.target): plan for plan in plans if isinstance(plan, TablePlan)}
-    return outcomes + not_started(selection), work, by_target
 
 
 def _stopped_by(error: Failed, resources: CommandResources, requests: Sequence[TableRequest]) -> list[Outcome]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from bq2hive.commands import evidence
 from bq2hive.commands.admission import Admission
@@ -11,12 +12,13 @@ from bq2hive.commands.evidence import History
 from bq2hive.commands.inventory import inventory
 from bq2hive.commands.outcomes import add_ledger, not_started
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.plan import analysts
 from bq2hive.core.plan.hive_table import HiveTable
-from bq2hive.core.plan.records import TablePlan
+from bq2hive.core.plan.records import TablePlan, TableRequest
 from bq2hive.core.stored.ledger import Load
 from bq2hive.core.stored.outcome import Outcome, Result
 
@@ -33,9 +35,12 @@ def status_of(manifest: Manifest, site: Site, tables: Sequence[str], for_report:
             if error.reason not in closed:
                 raise
             selection = resources.select(manifest, tables, also_published=True)
-        planner = resources.planner(None)
-        plans = planner.plan_all(selection.requests)
-        outcomes, _ = Admission(resources, examines=False).admit_all(selection.requests, plans)
+        planner, views = resources.planner(None), Views(resources, manifest)
+        of_tables, of_views = views.as_published(selection.requests)
+        selection, table_plans = replace(selection, requests=of_tables + of_views), planner.plan_all(of_tables)
+        outcomes, _ = Admission(resources, examines=False).admit_all(of_tables, table_plans)
+        outcomes += map(views.described, of_views, view_plans := views.plan_all(of_views))
+        plans = [*table_plans, *view_plans]
         for request, plan, outcome in zip(selection.requests, plans, outcomes, strict=True):
             table = HiveTable()
             with suppress(Refused):
@@ -53,6 +58,11 @@ def status_of(manifest: Manifest, site: Site, tables: Sequence[str], for_report:
                 outcome.error, outcome.reason = None, None
             elif (outcome.status, outcome.reason) == ("skipped", "finished"):
                 outcome.status, outcome.reason = "finished", None
+                if ledger and ledger.finished and _written_since(resources, request, ledger.finished.time):
+                    outcome.action = "update"
+                    outcome.warn(
+                        [*outcome.warnings, "BigQuery's table has changed since `finish`, and Hive lacks that."]
+                    )
             _add_history(
                 outcome, ledger.current if ledger else None, evidence.history_of(resources, outcome.target, table)
             )
@@ -60,6 +70,14 @@ def status_of(manifest: Manifest, site: Site, tables: Sequence[str], for_report:
         if for_report and not tables:
             result.totals = inventory(resources, selection, result.tables)
         return result
+
+
+def _written_since(resources: CommandResources, request: TableRequest, moment: float) -> bool:
+    """False too if BigQuery no longer tells."""
+    with suppress(Failed):
+        table = resources.systems.bigquery.table(request.tables[-1])
+        return table.streaming or table.modified_ms > moment * 1000
+    return False
 
 
 def _add_history(outcome: Outcome, load: Load | None, history: History) -> None:
@@ -73,25 +91,6 @@ def _add_history(outcome: Outcome, load: Load | None, history: History) -> None:
             outcome.checks |= past.checks
     if load and load.verdict and load.verdict.status == "verified":
         outcome.checks[load.verdict.check] = load.verdict.time
-    add_last_trouble(outcome, load, history)
-
-
-def add_last_trouble(outcome: Outcome, load: Load | None, history: History) -> None:
-    """A table stays failed until it is published, and differs until it is reloaded or verified."""
-    if outcome.status == "planned":
-        telling = ("failed", "refused", "published", "verified", "differs")
-        runs = (past for command, _, past in history if command in ("run", "import", "verify") or not past.unhappy)
-        last = next((past for past in runs if past.status in telling), None)
-        if last and last.status in ("failed", "refused"):
-            outcome.status, outcome.error, outcome.reason = last.status, last.error, last.reason
-    if load and outcome.status in ("planned", "unchanged", "skipped") and (message := _difference(load, history)):
-        outcome.status, outcome.error, outcome.reason = "differs", message, "differs"
-
-
-def _difference(load: Load, history: History) -> str | None:
-    """The verdict is in the ledger. It is only on this machine if it could not be written there."""
-    local = ((ended, past) for _, ended, past in history if past.status in ("verified", "differs"))
-    ended, past = next(((ended, past) for ended, past in local if past.load == load.id), (0.0, None))
-    if load.verdict and (past is None or load.verdict.time >= ended or past.status == load.verdict.status):
-        return load.verdict.message if load.verdict.status == "differs" else None
-    return past.error if past else None
+    if load and load.view and load.verdict:
+        outcome.proved, outcome.notes = load.verdict.status == "verified", []
+    evidence.add_last_trouble(outcome, load, history)

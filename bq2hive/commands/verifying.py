@@ -12,6 +12,7 @@ from typing import Literal
 
 from bq2hive.commands.outcomes import described, failed, not_started
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed, explained
 from bq2hive.core.model.names import Target
@@ -35,14 +36,17 @@ def verify_tables(
     resources: CommandResources, manifest: Manifest, tables: Sequence[str], dry_run: bool
 ) -> list[Outcome]:
     selection = resources.select(manifest, tables)
-    outcomes, work = plan_verification(resources, manifest, selection.requests)
+    of_tables, of_views = (views := Views(resources, manifest)).as_published(selection.requests)
+    outcomes, work = plan_verification(resources, manifest, of_tables)
     size = size_text(sum(outcome.bytes_to_read for outcome, _ in work))
     log.info("Verifying %s reads %s from BigQuery again", counted(len(work), "table"), size)
     if not dry_run:
         resources.progress.planned([outcome for outcome, _ in work])
         resources.for_each(work, partial(verify_table, resources), "verify")
-        _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in work})
-    return outcomes + not_started(selection)
+    found = views.verify(of_views, dry_run)
+    if not dry_run:
+        _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in (*work, *found) if plan})
+    return outcomes + [outcome for outcome, _ in found] + not_started(selection)
 
 
 def plan_verification(

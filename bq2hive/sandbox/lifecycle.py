@@ -28,7 +28,6 @@ from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start, write_
 from bq2hive.sandbox.rules import TEMP_DATASET
 
 PROJECT = "sandbox"
-_MARKER = "sandbox.json"
 _REBUILT = ("bin", "gcs", "hadoop", "hive", "logs", "master", "pids", "ssh", "tls", "warehouse", ".bq2hive")
 
 
@@ -64,15 +63,9 @@ def down(root: Path) -> None:
 
 
 def existing(root: Path) -> Path:
-    if not (root / _MARKER).exists():
+    if not (root / processes.MARKER).exists():
         raise UsageError(f"{root} is not a sandbox.", f"Start one with: bq2hive sandbox up {root}")
     return root.resolve()
-
-
-def started_with(root: Path) -> tuple[str, str]:
-    """Which Hive, and its time zone."""
-    marker = json.loads((root / _MARKER).read_text())
-    return marker["hive"], marker["timezone"]
 
 
 def spark_settings(root: Path, fetch_connector: bool) -> dict[str, Any]:
@@ -98,14 +91,14 @@ def _prepare(root: Path, hive: str, timezone: str) -> None:
         raise UsageError(f"{timezone} is not a time zone.", "Use a name such as America/Los_Angeles.")
     if processes.running(root):
         raise UsageError(f"The sandbox in {root} is already up.", f"Stop it with: bq2hive sandbox down {root}")
-    if not (root / _MARKER).exists() and (
+    if not (root / processes.MARKER).exists() and (
         taken := [n for n in (*_REBUILT, "site.yaml", "policies.json") if (root / n).exists()]
     ):
         raise UsageError(f"{root} holds {taken[0]}, which the sandbox would overwrite.", "Name a new folder.")
     for name in _REBUILT:
         shutil.rmtree(root / name, ignore_errors=True)
         (root / name).mkdir(parents=True)
-    (root / _MARKER).write_text(json.dumps({"hive": hive, "timezone": timezone}))
+    (root / processes.MARKER).write_text(json.dumps({"hive": hive, "timezone": timezone}))
     authority = trustme.CA()
     authority.cert_pem.write_to_path(root / "tls" / "ca.pem")
     authority.issue_cert("localhost", LOOPBACK).private_key_and_cert_chain_pem.write_to_path(root / "tls/server.pem")

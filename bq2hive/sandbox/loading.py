@@ -18,6 +18,7 @@ from bq2hive.core.config.manifest import Entry
 from bq2hive.core.config.userfiles import read_text
 from bq2hive.core.errors import UsageError
 from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName
+from bq2hive.sandbox import for_views
 from bq2hive.sandbox.bigquery.store import Store
 from bq2hive.sandbox.bigquery.wire import arrow_schema, table_from_json
 from bq2hive.sandbox.lifecycle import PROJECT
@@ -55,7 +56,25 @@ def load_folder(root: Path, source: Path, made_up_rows: int, project: str = PROJ
             raise UsageError(
                 f"Cannot load {path.with_suffix('')}: {error!r}.", "Check its definition and its rows."
             ) from None
+    _shape_for_views(Store(root))
     return len(definitions)
+
+
+def _shape_for_views(store: Store) -> None:
+    """Of every project, since a view may be loaded before its tables or after them."""
+    wishes = for_views.wishes_by_pattern(store)
+    for version in store.all_tables() if wishes else ():
+        if count := version.resource["sandbox"].get("made_up"):
+            plain = _made_up(version.table, version.resource, count)
+            if (rows := for_views.shaped(version.table, plain, wishes)) is not plain and not rows.equals(
+                version.rows()
+            ):
+                store.put(version.name, version.resource, rows)
+
+
+def _made_up(table: SourceTable, resource: Mapping[str, Any], count: int) -> pa.Table:
+    options = {k: v for k, v in resource.get("sandbox", {}).items() if k in ("partitions_to_fill", "seed")}
+    return make_rows(table, resource["schema"]["fields"], count, **options)
 
 
 def load_table(
@@ -63,13 +82,17 @@ def load_table(
 ) -> None:
     """A view with no rows of its own runs its query. A table's `sandbox` holds the options of `make_rows`."""
     resource = dict(resource) if isinstance(resource, Mapping) else {"schema": {"fields": resource}}
+    listed = resource.get("schema", {}).get("fields", ())
+    # Some tools list the pseudo-columns, which BigQuery's own schema never has.
+    if len(own := [field for field in listed if not field["name"].upper().startswith("_PARTITION")]) < len(listed):
+        resource = {"timePartitioning": {"type": "DAY"}} | resource | {"schema": {"fields": own}}
     name = TableName(project, *source.split(".", 1))
     table = SourceTable.from_api(name, resource)
     fields = [*table.fields, *filter(None, [table.field(PARTITION_TIME)])]
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     if isinstance(rows, int):
-        options = {k: v for k, v in resource.get("sandbox", {}).items() if k in ("partitions_to_fill", "seed")}
-        stored = None if table.view_sql else make_rows(table, resource["schema"]["fields"], rows, **options)
+        stored = None if table.view_sql else _made_up(table, resource, rows)
+        resource["sandbox"] = resource.get("sandbox", {}) | ({} if table.view_sql else {"made_up": rows})
     elif isinstance(rows, pa.Table):
         stored = _conformed(rows, fields, today)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shlex
 import socket
@@ -17,8 +18,15 @@ import psutil
 from bq2hive.core.errors import Failed
 
 LOOPBACK = "127.0.0.1"
+MARKER = "sandbox.json"
 _START_SECONDS = 240
 _handed_out: set[int] = set()
+
+
+def started_with(root: Path) -> tuple[str, str]:
+    """Which Hive, and its time zone."""
+    marker = json.loads((root / MARKER).read_text())
+    return marker["hive"], marker["timezone"]
 
 
 def free_port() -> int:

@@ -12,7 +12,7 @@ SSH_USER, SERVICE_USER, HIVE_LOGIN, ANALYST, ADMINISTRATOR = "etl", "hive", "bq2
 _TABLE_RIGHTS = ["create", "select", "update", "alter", "drop"]
 POLICIES = [
     {"users": [HIVE_LOGIN], "on": "*", "allow": ["create", "alter", "drop"]},
-    {"users": [HIVE_LOGIN], "on": "*.*", "allow": ["select", "update", "alter", "drop"]},
+    {"users": [HIVE_LOGIN], "on": "*.*", "allow": _TABLE_RIGHTS},
     {"users": [HIVE_LOGIN], "on": "*.bq2hive_run_*", "allow": ["create", "select", "alter", "drop"]},
     {"users": [HIVE_LOGIN], "on": "bq2hive_*.*", "allow": _TABLE_RIGHTS},
     {"users": [HIVE_LOGIN], "on": WAREHOUSE, "allow": ["all"]},

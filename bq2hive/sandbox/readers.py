@@ -16,7 +16,7 @@ import requests
 import tenacity
 
 from bq2hive.core.errors import Failed, UsageError
-from bq2hive.sandbox import lifecycle, processes, toolchain
+from bq2hive.sandbox import processes, toolchain
 from bq2hive.sandbox.hadoop import JVM_OPTIONS, spark_home
 from bq2hive.sandbox.hiveserver import METASTORE_URI
 from bq2hive.sandbox.processes import LOOPBACK, Server, free_port, start
@@ -62,7 +62,7 @@ def _checked(response: requests.Response) -> Reply:
 
 
 def _address(root: Path, reader: str) -> str:
-    hive, timezone = lifecycle.started_with(root)
+    hive, timezone = processes.started_with(root)
     if hive == "spark":
         raise UsageError("--reader needs the metastore of an Apache Hive.", "Start the sandbox with --hive 3.1 or 4.0.")
     processes.require_up(root)

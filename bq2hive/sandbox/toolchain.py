@@ -64,6 +64,10 @@ YARN_JARS = JarSet(
     + tuple(f"org.apache.hadoop:hadoop-yarn-server-{name}:3.5.0" for name in _YARN)
     + ("org.bouncycastle:bcpkix-jdk18on:1.82",)  # of the version that Hadoop has of its sister jar
 )
+ZETASQL_JARS = JarSet(
+    tuple(f"com.google.zetasql:zetasql-{name}:2024.03.1" for name in ("client", "types", "jni-channel")),
+    ("protobuf-javalite-*",),
+)
 JAVASSIST = "org.javassist:javassist:3.30.2-GA"
 GCS_CONNECTOR = "com.google.cloud.bigdataoss:gcs-connector:4.0.4:jar:shaded"
 BIGQUERY_CONNECTOR = "com.google.cloud.spark:spark-3.5-bigquery:0.42.1"

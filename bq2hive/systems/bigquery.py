@@ -15,7 +15,7 @@ from google.auth.credentials import Credentials
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused, Transient
-from bq2hive.core.model.schema import SourceTable, TableName
+from bq2hive.core.model.schema import Routine, SourceTable, TableName
 from bq2hive.core.sizes import size_text
 from bq2hive.core.sql import googlesql
 from bq2hive.core.stored.ledger import new_id
@@ -86,6 +86,18 @@ class BigQuery:
     def table(self, name: TableName) -> SourceTable:
         need = self._need("bigquery.tables.get", name.project)
         return SourceTable.from_api(name, self._get(f"Looking up {name}", need, *_path(name)))
+
+    def routine(self, name: TableName) -> Routine:
+        need, path = (
+            self._need("bigquery.routines.get", name.project),
+            ("datasets", name.dataset, "routines", name.table),
+        )
+        return Routine.from_api(name, self._get(f"Looking up the function {name}", need, name.project, *path))
+
+    def default_zone(self, location: str | None) -> str:
+        """That in which a query here turns a TIMESTAMP into a date."""
+        about = SourceTable(TableName(self.project, "", ""), (), location=location)
+        return str(self.query(googlesql.DEFAULT_ZONE, about, "Asking BigQuery its time zone")[0][0])
 
     def has_row_policies(self, name: TableName) -> bool:
         doing, need = f"Looking for row policies on {name}", self._need(LIST_ROW_POLICIES, name.project)

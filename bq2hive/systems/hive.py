@@ -67,6 +67,8 @@ class QuerySettings(Enum):
         "hive.merge.mapfiles": "false",
         "hive.optimize.index.filter": "false",
     }
+    # The server's own settings, on which a view must be right.
+    AS_AN_ANALYST = {"tez.am.sleep.time.before.exit.millis": "0"}
     # Sorting by partition keeps few files open, but fails on the deletes of an ACID table with no buckets.
     MERGE = ROW_BY_ROW | {"hive.optimize.sort.dynamic.partition": "false"}
 
@@ -251,7 +253,7 @@ class Hive:
         # Each session that runs jobs holds a master, so the settings that replace each other share one.
         shared = mode in (QuerySettings.ROW_BY_ROW, QuerySettings.MERGE)
         pool, kind = (self._jobs, (self._connect, shared or mode)) if job else (self._sessions, mode)
-        settings = _ALWAYS | mode.value
+        settings = mode.value if mode is QuerySettings.AS_AN_ANALYST else _ALWAYS | mode.value
         with pool.lend(kind) as loan:
             session = loan.session or self._open(loan)
             try:

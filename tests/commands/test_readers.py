@@ -8,7 +8,7 @@ import pytest
 
 from bq2hive.core.values.encodings import ENCODINGS
 from bq2hive.core.values.readers import Readers
-from bq2hive.sandbox import lifecycle, readers
+from bq2hive.sandbox import lifecycle, processes, readers
 
 import hard_values
 import warm_shell
@@ -40,7 +40,7 @@ def cluster(request, sandboxes, tmp_path_factory):
 
 @pytest.fixture
 def zoned(cluster, tmp_path):
-    made = Rig(cluster, lifecycle.started_with(cluster)[0], f"readers{abs(hash(tmp_path))}", tmp_path)
+    made = Rig(cluster, processes.started_with(cluster)[0], f"readers{abs(hash(tmp_path))}", tmp_path)
     yield made
     made.drop_databases()
 
@@ -51,7 +51,7 @@ def assert_only_the_named_are_wrong(rig, outcome, fields, rows, as_text=()):
 
 
 def test_the_profiles_are_what_the_real_engines_do(zoned):
-    hive, zone = lifecycle.started_with(zoned.root)
+    hive, zone = processes.started_with(zoned.root)
     zoned.load("t", "id INT64", ids(1))
     zoned.publish()
     found = misread_kinds(zoned, zone)
@@ -117,7 +117,7 @@ def test_a_table_that_was_published_for_hive_alone_is_rewritten_with_its_kept_ro
     assert rig.run(missing="keep")["t"].status == "unchanged" and rig.published_files("t") == files
     for command in ("plan", "status"):
         told = rig.cli(command, manifest).stdout
-        assert "Spark shows every timestamp wrong, in seen" in told
+        assert "Spark shows wrong values in seen: every timestamp" in told
     command = shlex.split(told.split("`")[1].replace("MANIFEST", str(manifest)))
     assert rig.cli_json(*command[1:])[1]["t"]["encoding"] == "orc-by-hive"
     assert wrong_columns(rig, "t", hard_values.parse_fields(columns), rows) == set()

@@ -16,10 +16,6 @@ from bq2hive.sandbox import toolchain
 from bq2hive.sandbox.loading import parse_fields
 
 pytestmark = pytest.mark.cluster
-JARS = toolchain.JarSet(
-    tuple(f"com.google.zetasql:zetasql-{name}:2024.03.1" for name in ("client", "types", "jni-channel")),
-    ("protobuf-javalite-*",),
-)
 COLUMNS = (
     "id INT64, d DATE, ts TIMESTAMP, dt DATETIME, `a b` STRING, status STRUCT<code INT64>, "
     "waits ARRAY<STRUCT<wait INTERVAL, at_ TIMESTAMP>>"
@@ -51,7 +47,12 @@ def by(column, unit="day", *bounds):
 
 
 def ask(*requests):
-    java = ["java", "--enable-native-access=ALL-UNNAMED", "-cp", f"{toolchain.jars('zetasql', JARS)}/*"]
+    java = [
+        "java",
+        "--enable-native-access=ALL-UNNAMED",
+        "-cp",
+        f"{toolchain.jars('zetasql', toolchain.ZETASQL_JARS)}/*",
+    ]
     given = [f"table p.d.status\n{ROWS}", f"table p.d.INFORMATION_SCHEMA.PARTITIONS\n{PARTITIONS}", *requests]
     source = Path(__file__).with_name("ZetaSql.java")
     done = subprocess.run([*java, source], input="\0".join(given), capture_output=True, text=True)

@@ -32,12 +32,12 @@ DOCUMENTED = {
 }
 OF_OTHERS = [policy for policy in POLICIES if HIVE_LOGIN not in policy["users"]]
 ON_THE_WAREHOUSE = {"users": [HIVE_LOGIN], "on": WAREHOUSE, "allow": ["all"]}
-# Hive 4 needs no DROP on a target, and has no managed table here that it could UPDATE.
+# Hive 4 needs no DROP on a target, and has no managed table here that it could UPDATE. A view has its own test.
 ON_HIVE_4 = [
     (on, right)
     for on, rights in DOCUMENTED.items()
     for right in rights
-    if (on, right) not in (("DB.TABLE", "drop"), ("DB.TABLE", "update"))
+    if (on, right) not in (("DB.TABLE", "drop"), ("DB.TABLE", "update"), ("DB.TABLE", "create"))
 ]
 
 

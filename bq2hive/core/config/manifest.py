@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 from pydantic_core import InitErrorDetails
 
-from bq2hive.core.config.userfiles import AnyCase, OneOrMany, Section
+from bq2hive.core.config.userfiles import AnyCase, LocalFile, OneOrMany, Section
 from bq2hive.core.model.schema import TableName
 from bq2hive.core.model.types import check_override
 
@@ -104,6 +104,10 @@ class Options(Section):
     """The guarded columns to copy all the same, or true for every guarded column and for row policies."""
     take_over: bool = False
     """Replace a Hive table that bq2hive did not create. It is renamed, and keeps its files."""
+    views: Annotated[Literal["copy", "auto", "translate"], AnyCase] = "copy"
+    """What a view becomes: a table of its rows, a Hive view where that can be done, or a Hive view or nothing."""
+    view_sql: LocalFile | None = None
+    """A file with your own HiveQL SELECT for this view."""
     route: Annotated[Literal["files", "jdbc"], AnyCase] | None = None
     mode: Annotated[Literal["overwrite", "append", "merge"], AnyCase] = "overwrite"
     keys: ColumnNames = []
@@ -172,6 +176,8 @@ class Options(Section):
             raise ValueError("`lookback` needs `watermark`")
         if self.table_type == "acid" and self.format == "parquet":
             raise ValueError("an ACID table is always ORC")
+        if self.view_sql and getattr(self, "is_pattern", False):
+            raise ValueError("`view_sql` is for one view, not a pattern")
         if self.shards_from and self.shards_to and self.shards_from > self.shards_to:
             raise ValueError("`shards_from` is after `shards_to`")
 

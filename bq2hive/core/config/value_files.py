@@ -55,7 +55,7 @@ def _under_a_heading(lines: list[str], names: set[str]) -> dict[int, str] | None
 def _alone(path: Path, number: int, line: str, column: str) -> str:
     value = line.strip().strip(_DELIMITERS).strip()
     if _unquoted(value) == value and any(delimiter in value for delimiter in _DELIMITERS):
-        remedy = f"If it is one value, put it in quotes. Otherwise head its column with `{column}`."
+        remedy = f"No heading is `{column}`: check --column, or add one. If it is one value, put it in quotes."
         raise UsageError(f"{path}:{number}: this line may hold one value or several.", remedy)
     return _unquoted(value)
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+VIEW = "view"
+"""A `table_type`, and the purpose in the working name of a view that is being proved."""
+
 
 @dataclass(frozen=True)
 class HiveColumn:

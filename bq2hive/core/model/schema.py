@@ -100,6 +100,37 @@ def paths_of(fields: Sequence[Field]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
+class Routine:
+    """Types are spelt in GoogleSQL. An empty one is ANY TYPE, or for the result is left to the body."""
+
+    name: TableName
+    is_sql: bool
+    parameters: tuple[tuple[str, str], ...]
+    returns: str
+    body: str
+
+    @classmethod
+    def from_api(cls, name: TableName, resource: Mapping[str, Any]) -> Routine:
+        is_sql = (resource.get("routineType"), resource.get("language", "SQL")) == ("SCALAR_FUNCTION", "SQL")
+        parameters = tuple((one.get("name", ""), _spelt(one.get("dataType"))) for one in resource.get("arguments", ()))
+        is_sql = is_sql and "remoteFunctionOptions" not in resource
+        return cls(name, is_sql, parameters, _spelt(resource.get("returnType")), resource.get("definitionBody", ""))
+
+
+def _spelt(kind: Mapping[str, Any] | None) -> str:
+    """A StandardSqlDataType."""
+    if not kind:
+        return ""
+    if kind["typeKind"] == "STRUCT":
+        fields = (
+            f"{'`' + one['name'] + '` ' if one.get('name') else ''}{_spelt(one['type'])}"
+            for one in kind["structType"]["fields"]
+        )
+        return f"STRUCT<{', '.join(fields)}>"
+    return f"ARRAY<{_spelt(kind['arrayElementType'])}>" if kind["typeKind"] == "ARRAY" else str(kind["typeKind"])
+
+
+@dataclass(frozen=True)
 class Partitioning:
     """`unit` is hour, day, month, year or range. `column` may be one of the PSEUDO_COLUMNS."""
 
@@ -136,6 +167,7 @@ class SourceTable:
     clustering: tuple[str, ...] = ()
     primary_key: tuple[str, ...] = ()
     traits: tuple[tuple[str, str], ...] = ()
+    is_legacy_sql: bool = False
 
     @classmethod
     def from_api(cls, name: TableName, resource: Mapping[str, Any] | Sequence[Any]) -> SourceTable:
@@ -167,6 +199,7 @@ class SourceTable:
             clustering=tuple((table.get("clustering") or {}).get("fields", ())),
             primary_key=tuple(primary_key_of(table)),
             traits=traits_of(table),
+            is_legacy_sql=bool((table.get("view") or {}).get("useLegacySql")),
         )
 
     @property

@@ -21,8 +21,7 @@ _EXAMPLES = {"hour": "'2024-01-15-10'", "day": "DATE '2024-01-15'", "month": "'2
 
 def mistakes_in(load: Load, readers: Readers) -> list[str]:
     """A line for each reader that shows a published column wrong."""
-    encoding = ENCODINGS[load.encoding]
-    if not readers.misreadings(encoding, load.hazards):
+    if load.view or not readers.misreadings(encoding := ENCODINGS[load.encoding], load.hazards):
         return []
     columns = [c for c in columns_from(load.hive_columns, load.fields) if c.name not in load.definition.key_names]
     return _mistakes(readers, encoding, columns, load.hazards, load.odd_times)
@@ -33,12 +32,12 @@ def wrong_in_a_load(plan: TablePlan, load: Load) -> list[str]:
     readers, encoding = plan.facts.readers, ENCODINGS[load.encoding]
     lines = mistakes_in(load, readers)
     if any("timestamp" in one.kinds for one in readers.misreadings(encoding, load.hazards)):
+        command = shlex.join(["bq2hive", "rewrite", "MANIFEST", "--table", plan.request.label])
+        lines.append(
+            f"`{command}` has Hive write it again, with every row, if there is an encoding that they all read right."
+        )
         if plan.request.options.format != "auto":
-            lines.append("With `format: auto`, bq2hive looks for an encoding that they all read right.")
-        else:
-            command = shlex.join(["bq2hive", "rewrite", "MANIFEST", "--table", plan.request.label])
-            remedy = "has Hive write it again, with every row, if there is an encoding that they all read right."
-            lines.append(f"`{command}` {remedy}")
+            lines.append("With `format: auto`, bq2hive looks for such an encoding by itself.")
     return lines
 
 
@@ -98,8 +97,10 @@ def _mistakes(
             paths = odd_times.get(kind) or of_family[TIME_SPANS[kind].family if kind in TIME_SPANS else "timestamp"]
             as_text = ", ".join(f"{path}: string" for path in paths)
             remedy = (
-                f"Set {one.setting} there." if one.setting else f"No setting mends it; `types: {{{as_text}}}` does."
+                f"Set {one.setting} in {one.reader.title()}."
+                if one.setting
+                else f"No setting mends it; `types: {{{as_text}}}` does."
             )
             what = DESCRIPTIONS.get(kind, "every timestamp")
-            lines.append(f"{one.reader.title()} shows {what} wrong, in {', '.join(paths)}. {remedy}")
+            lines.append(f"{one.reader.title()} shows wrong values in {', '.join(paths)}: {what}. {remedy}")
     return lines

@@ -126,7 +126,9 @@ def _best_for_other_readers(
         return mistakes(plan.facts.readers, choice.final, hazards)
 
     best = min(first, key=score, default=None)
-    if best and not best.final.by_hive and (plan.request.options.format != "auto" or not score(best)[0]):
+    # Whoever sets the format gets our own files, unless they have had Hive write the table again.
+    may_ask_hive = plan.request.options.format == "auto" or (plan.published and plan.published.written_by_hive)
+    if best and not best.final.by_hive and not (may_ask_hive and score(best)[0]):
         return best
     return min([*first, *by_hive], key=score, default=None)
 

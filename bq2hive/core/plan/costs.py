@@ -27,13 +27,12 @@ def estimate(outcome: Outcome, site: Site, route: str) -> dict[str, float]:
 def totals(outcomes: Sequence[Outcome], site: Site, space_left: int | None) -> dict[str, Any]:
     moving = [outcome for outcome in outcomes if outcome.status == "planned"]
     size = sum(outcome.bytes_to_read for outcome in moving)
-    summed = {
-        key: sum(outcome.cost.get(key, 0) for outcome in moving) for outcome in moving[:1] for key in outcome.cost
-    }
+    kinds = dict.fromkeys(key for outcome in moving for key in outcome.cost)
+    summed = {key: sum(outcome.cost.get(key, 0) for outcome in moving) for key in kinds}
     return summed | {
         "tables_to_move": len(moving),
         "rows_to_read": sum(outcome.rows_read or 0 for outcome in moving),
-        "some_rows_uncounted": any(outcome.rows_read is None for outcome in moving),
+        "some_rows_uncounted": any(outcome.rows_read is None and outcome.kind == "table" for outcome in moving),
         "bytes_to_read": size,
         "google_usd": sum(value for key, value in summed.items() if key.endswith("_usd")),
         "cost_unknown": [outcome.source for outcome in moving if outcome.cost_unknown],

@@ -69,7 +69,8 @@ class Wanted:
                 texts[line] = _SPELLINGS.get(source.type, str)(value)
             except ValueError:
                 cause = f"Line {line} of the file of values is no {source.type}, which {self.path} is."
-                raise Refused(cause, "Mend or remove that line. Write a date as 2024-01-31.", "bad_file") from None
+                example = "2024-01-31" if source.type == "DATE" else "42"
+                raise Refused(cause, f"Write it like {example}, or remove that line.", "bad_file") from None
         return texts
 
     def _salted(self, texts: Mapping[int, str]) -> dict[str, list[int]]:

@@ -44,6 +44,15 @@ def require_no_wider_rollback(current: Load, previous: Load) -> None:
         raise _would_expose(widened, "If that is meant, repeat this command with --force.")
 
 
+def require_no_wider_view(old: Load, new: Load) -> None:
+    """What its tables withhold is guarded there, so only its own entry counts."""
+    assert new.view
+    own = old.view.withheld if old.view else paths_of(old.fields)
+    hidden = [path for path in own if path in new.hive_columns]
+    if widened := list(_wider(old, hidden, new.masks, new.where)):
+        raise _would_expose(widened, "Put the manifest right, or if that is meant, repeat this with --force.")
+
+
 def newly_masked(plan: TablePlan, old: Load) -> dict[str, str]:
     """The masks that hide something which the published load shows."""
     masks = plan.layout.masks

@@ -62,7 +62,11 @@ class Finished(Refused):
         assert ledger.finished
         when = f"{time_text(ledger.finished.time * 1000)[:10]} by {ledger.finished.by}"
         if ledger.finished.complete:
-            super().__init__(f"It was finished on {when}.", "It is an ordinary Hive table now.", "finished")
+            super().__init__(
+                f"It was finished on {when}.",
+                "It is an ordinary Hive table now: change it with Hive's own SQL.",
+                "finished",
+            )
         else:
             super().__init__(f"`finish` was begun on {when}, and did not end.", "Run `finish` again.", "finished")
         self.ledger, self.complete = ledger, ledger.finished.complete

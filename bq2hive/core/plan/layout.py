@@ -247,7 +247,11 @@ def _comment(column: Column) -> str:
 def _table_comment(table: SourceTable) -> str:
     kind = table.kind.lower().replace("_", " ")
     label = f"[A copy of the BigQuery {kind} {table.name}] " if "VIEW" in table.kind else ""
-    return _cut((label + table.description).strip(), _TABLE_COMMENT_BYTES)
+    return comment_of(label + table.description)
+
+
+def comment_of(description: str) -> str:
+    return _cut(description.strip(), _TABLE_COMMENT_BYTES)
 
 
 def _cut(text: str, limit: int) -> str:

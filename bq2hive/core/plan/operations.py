@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from bq2hive.core.model.definition import Definition
+from bq2hive.core.model.definition import VIEW, Definition
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import Column
 from bq2hive.core.sql import hiveql
@@ -103,7 +103,10 @@ def statements(texts: Iterable[str]) -> list[Operation]:
 
 def drop_working_tables(target: Target, purposes: Collection[str]) -> list[Operation]:
     # A table that is laid over another's files has the longer name, and goes first.
-    return statements(hiveql.drop_table(target.working(name)) for name in sorted(purposes, reverse=True))
+    ordered = sorted(purposes, reverse=True)
+    return statements(
+        (hiveql.drop_view if name == VIEW else hiveql.drop_table)(target.working(name)) for name in ordered
+    )
 
 
 def shown(operations: Iterable[Operation]) -> list[str]:

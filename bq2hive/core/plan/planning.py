@@ -13,10 +13,10 @@ from bq2hive.core.model import drift
 from bq2hive.core.model.schema import SourceTable
 from bq2hive.core.plan import explain, exposure, guard, resync, statistics, watermarks
 from bq2hive.core.plan.changes import ComputeStatistics, CreateTable, RemoveEarlierLoads, RunAfterPublish, UpdateLedger
-from bq2hive.core.plan.hive_table import require_unfinished
+from bq2hive.core.plan.hive_table import HiveTable, require_unfinished
 from bq2hive.core.plan.layout import build_layout
 from bq2hive.core.plan.reasons import Reason, Why
-from bq2hive.core.plan.records import TableFacts, TablePlan
+from bq2hive.core.plan.records import TableFacts, TablePlan, TableRequest
 from bq2hive.core.plan.units import Read, plan_reads
 from bq2hive.core.sql import googlesql
 from bq2hive.core.stored.ledger import Load
@@ -46,8 +46,13 @@ def plan_table(facts: TableFacts) -> TablePlan:
 def compare(facts: TableFacts) -> TablePlan:
     """How the source and the manifest differ from what is published, even for a table that runs skip."""
     require_unfinished(facts.hive)
-    _require_ours(facts)
     request, options, old = facts.request, facts.request.options, facts.published
+    require_ours(request, facts.hive, may_take_over=True)
+    if old and old.view:
+        remedy = "Set `views: auto` to keep it, or drop that view first."
+        raise Refused(f"{request.target} is a view in Hive, and would become a table.", remedy, "bad_option")
+    if options.view_sql and not facts.tables[-1].view_sql:
+        raise Refused("It has `view_sql`, and is not a view in BigQuery.", "Remove that key.", "bad_option")
     if (options.route or facts.site.route) == "files" and (lacking := facts.site.lacks_for_files()):
         cause = f"The files route needs {lacking} in the site file."
         raise Refused(cause, "Add them, or use `route: jdbc`.", "bad_option")
@@ -73,14 +78,14 @@ def reads_of(plan: TablePlan, unit_ids: Collection[str], condition: str) -> tupl
     return tuple(plan_reads(units, everything, fields, condition, plan.facts.site.tuning))
 
 
-def _require_ours(facts: TableFacts) -> None:
-    request, ledger = facts.request, facts.hive.ledger
-    if ledger and ledger.source != str(request.source):
-        cause = f"{request.target} holds a copy of {ledger.source}."
+def require_ours(request: TableRequest, table: HiveTable, may_take_over: bool) -> None:
+    if table.ledger and table.ledger.source != str(request.source):
+        cause = f"{request.target} holds a copy of {table.ledger.source}."
         raise Refused(cause, "Choose another `target`, or drop that table first.", "other_source")
-    if facts.hive.foreign and not request.options.take_over:
-        remedy = "Choose another `target`, or set `take_over: true` to rename it and keep its files."
-        raise Refused(f"{request.target} exists, and bq2hive did not create it.", remedy, "not_ours")
+    if table.foreign and not (may_take_over and request.options.take_over):
+        otherwise = "set `take_over: true` to rename it and keep its files" if may_take_over else "drop that first"
+        cause = f"{request.target} exists, and bq2hive did not create it."
+        raise Refused(cause, f"Choose another `target`, or {otherwise}.", "not_ours")
 
 
 def _require_the_key(plan: TablePlan) -> None:

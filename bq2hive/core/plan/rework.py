@@ -10,6 +10,7 @@ from bq2hive.core.errors import Refused
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import INTEGERS, Column, columns_from
 from bq2hive.core.plan.changes import CombinePartitions
+from bq2hive.core.plan.hive_table import HiveEdits
 from bq2hive.core.plan.operations import CheckDigests, Digests, Operation, Statement
 from bq2hive.core.plan.switching import Publication, as_written
 from bq2hive.core.sql import hiveql, rewrite_sql
@@ -46,11 +47,11 @@ class Rework:
     def output(self) -> Target:
         return self.target.working("out" if self.old.definition.external else "new")
 
-    def write(self, digests: Digests) -> list[Operation]:
+    def write(self, digests: Digests, edits: HiveEdits) -> list[Operation]:
         definition = self.ledger.current.definition
         rows = self.select + rewrite_sql.in_order(definition, self.sort_by)
         return [
-            Statement(hiveql.create_table(self.output, definition, self._folder or None)),
+            Statement(hiveql.create_table(self.output, edits.carried_into(definition), self._folder or None)),
             Statement(rewrite_sql.insert(self.output, definition, rows), starts_a_job=True),
             CheckDigests(hiveql.table_name(self.output), definition, self.columns, digests),
         ]

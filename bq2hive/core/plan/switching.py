@@ -208,7 +208,7 @@ def after_publish(target: Target, ledger: Ledger, templates: Sequence[str]) -> l
 
 
 def record(target: Target, ledger: Ledger) -> list[Operation]:
-    return [Statement(hiveql.set_properties(target, ledger.to_properties()))]
+    return [Statement(hiveql.set_properties(target, ledger.to_properties(), of_a_view=bool(ledger.current.view)))]
 
 
 def _swap(target: Target, table: HiveTable, purge: bool) -> list[Operation]:

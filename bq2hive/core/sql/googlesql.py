@@ -31,6 +31,7 @@ REST = "rest"
 """The unit of BigQuery's __NULL__ and __UNPARTITIONED__ rows."""
 PARTITION_TIME_ALIAS = "bq2hive_partition_time"
 NOW = "SELECT UNIX_MILLIS(CURRENT_TIMESTAMP()) AS now"
+DEFAULT_ZONE = "SELECT @@time_zone AS zone"
 _PARTITIONED_YEARS = (np.datetime64("1960", "s"), np.datetime64("2160", "s"))
 _ID_FORMATS = {"hour": "%Y%m%d%H", "day": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
 

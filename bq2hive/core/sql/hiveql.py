@@ -59,6 +59,20 @@ def create_table(
     return "\n".join(lines)
 
 
+def create_view(target: Target, definition: Definition, query: str, properties: Mapping[str, str] | None = None) -> str:
+    columns = (
+        f"\n  {quote(c.name)}" + (f" COMMENT {literal(c.comment)}" if c.comment else "") for c in definition.columns
+    )
+    lines = [f"CREATE OR REPLACE VIEW {table_name(target)} ({','.join(columns)})"]
+    lines += [f"COMMENT {literal(definition.comment)}"] if definition.comment else []
+    lines += [f"TBLPROPERTIES ({_properties(properties)})"] if properties else []
+    return "\n".join([*lines, f"AS {query}"])
+
+
+def drop_view(target: Target) -> str:
+    return f"DROP VIEW IF EXISTS {table_name(target)}"
+
+
 def drop_table(target: Target, purge: bool = False) -> str:
     return f"DROP TABLE IF EXISTS {table_name(target)}{' PURGE' if purge else ''}"
 
@@ -67,8 +81,10 @@ def rename_table(old: Target, new: Target) -> str:
     return f"ALTER TABLE {table_name(old)} RENAME TO {table_name(new)}"
 
 
-def set_properties(target: Target, properties: Mapping[str, str]) -> str:
-    return f"ALTER TABLE {table_name(target)} SET TBLPROPERTIES ({_properties(properties)})"
+def set_properties(target: Target, properties: Mapping[str, str], of_a_view: bool = False) -> str:
+    return (
+        f"ALTER {'VIEW' if of_a_view else 'TABLE'} {table_name(target)} SET TBLPROPERTIES ({_properties(properties)})"
+    )
 
 
 def unset_properties(target: Target, keys: Iterable[str]) -> str:

@@ -113,6 +113,18 @@ class Finish:
 
 
 @dataclass(frozen=True)
+class ViewRecord:
+    """`reads` are the targets behind it, and `inputs_mark` stands for their columns. `withheld` is by its own entry."""
+
+    sql: str
+    reads: tuple[str, ...]
+    inputs_mark: str
+    withheld: tuple[str, ...] = ()
+    not_proved: str = ""
+    """Why not. It is empty for a view that is proved."""
+
+
+@dataclass(frozen=True)
 class Load:
     """The whole table after one load, including the partitions that the load did not touch."""
 
@@ -153,6 +165,8 @@ class Load:
     traits: dict[str, str] = field(default_factory=dict)
     verdict: Verdict | None = None
     run: RunRecord | None = None
+    view: ViewRecord | None = None
+    """Only a view in Hive has one. It has no encoding, units or partitions."""
 
     @property
     def rows(self) -> int:
@@ -205,7 +219,7 @@ class Ledger:
         for_people = {"bq2hive.source": self.source, "bq2hive.load": self.current.id}
         if any(load.traits for load in self.loads):
             for_people["bq2hive.bigquery"] = _as_one_property(self.current.traits)
-        if self.current.view_sql:
+        if self.current.view_sql and not self.current.view:
             sql = in_chunks("bq2hive.view_sql", self.current.view_sql, _CHUNK // 4)
             for_people |= {"bq2hive.view_sql.parts": str(len(sql))} | sql
         return for_people | {HEADER: f"{VERSION}:{len(chunks)}"} | chunks

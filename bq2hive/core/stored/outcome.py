@@ -28,7 +28,8 @@ class Outcome:
     """`checks` maps each check that passed to its time, and `stages` each stage to its start and end (Unix seconds).
 
     `warnings` are those of the `notes` that every command prints. `examples` holds row values. It is for the
-    terminal, and is left out of every stored form.
+    terminal, and is left out of every stored form. So are the `files` that `plan --out` writes for a view,
+    by their suffix.
     """
 
     source: str
@@ -66,7 +67,11 @@ class Outcome:
     checks: dict[str, float] = field(default_factory=dict)
     stages: dict[str, tuple[float, float]] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
+    kind: Literal["table", "view"] = "table"
+    proved: bool | None = None
+    frozen_copy: bool = False
     examples: str = ""
+    files: dict[str, str] = field(default_factory=dict)
 
     @property
     def unhappy(self) -> bool:
@@ -83,7 +88,7 @@ class Outcome:
         return self
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "examples"}
+        return {key: value for key, value in asdict(self).items() if key not in ("examples", "files")}
 
 
 @dataclass

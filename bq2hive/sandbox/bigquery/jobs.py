@@ -14,11 +14,11 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from bq2hive.core.model.schema import Field, TableName
+from bq2hive.core.model.schema import TableName
 from bq2hive.sandbox.bigquery.rest import PROJECT_PATH
 from bq2hive.sandbox.bigquery.sql import Query, parse
 from bq2hive.sandbox.bigquery.store import Store, now_ms
-from bq2hive.sandbox.bigquery.wire import table_from_json
+from bq2hive.sandbox.bigquery.wire import api_field, table_from_json
 from bq2hive.sandbox.rules import RESULTS_DATASET, Rules
 from bq2hive.sandbox.webserver import ApiError, Faults, Request, Route, page
 
@@ -159,7 +159,7 @@ class JobsApi:
         if not created and rows.nbytes > rules.anonymous_result_bytes:
             advice = "Consider specifying a destination table in your job configuration."
             raise ApiError(403, f"Response too large to return. {advice}", "responseTooLarge")
-        resource: dict[str, Any] = {"schema": {"fields": list(map(_api_field, fields))}, "location": job.location}
+        resource: dict[str, Any] = {"schema": {"fields": list(map(api_field, fields))}, "location": job.location}
         if not created or "expiration_timestamp" in settings["query"]:
             resource["expirationTime"] = str(now_ms() + _DAY_MS)
         name = created or TableName(job.project, f"{RESULTS_DATASET}_{job.location}", f"anon{uuid.uuid4().hex}")
@@ -192,18 +192,6 @@ class JobsApi:
             if there.upper() != job.location.upper():
                 raise ApiError(404, f"Not found: Dataset {project}:{dataset} was not found in location {job.location}")
         job.location = job.location or "US"
-
-
-def _api_field(field: Field) -> dict[str, Any]:
-    resource: dict[str, Any] = {"name": field.name, "type": field.type}
-    resource["mode"] = "REPEATED" if field.repeated else "NULLABLE"
-    if field.type == "RANGE":
-        resource["rangeElementType"] = {"type": field.fields[0].type}
-    elif field.fields:
-        resource["fields"] = [_api_field(child) for child in field.fields]
-    elif field.picoseconds:
-        resource["timestampPrecision"] = "12"
-    return resource
 
 
 def _cell(value: Any) -> str | None:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from bq2hive.core.model.schema import SourceTable, TableName
+from bq2hive.sandbox.bigquery.routines import Function
+from bq2hive.sandbox.bigquery.sql import Query
 from bq2hive.sandbox.bigquery.store import Store
-from bq2hive.sandbox.bigquery.wire import table_from_json
+from bq2hive.sandbox.bigquery.wire import api_field, table_from_json
 from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError, Request, Response, Route, page
 
@@ -30,6 +33,7 @@ class TablesApi:
             ("GET", _DATASET, self.get_dataset),
             ("GET", _DATASET + "/tables", self.list_tables),
             ("GET", _DATASET + "/(routine|model)s", self.list_others),
+            ("GET", _DATASET + r"/routines/([^/]+)", self.get_routine),
             ("POST", _DATASET + "/tables", self.insert_table),
             ("GET", _TABLE, self.get_table),
             ("DELETE", _TABLE, self.delete_table),
@@ -66,6 +70,13 @@ class TablesApi:
         ]
         return page(request, found, f"{kind}s", 50)
 
+    def get_routine(self, request: Request, *parts: str) -> dict[str, Any]:
+        name = TableName(*parts)
+        self._rules.require_on_dataset("bigquery.routines.get", *name[:2])
+        if not (statement := self._store.statement(name)):
+            raise ApiError(404, f"Not found: Routine {name.project}:{name.dataset}.{name.table}")
+        return Function.created_by(statement).resource()
+
     def insert_table(self, request: Request, project: str, dataset: str) -> dict[str, Any]:
         resource = request.json()
         name = TableName(project, dataset, resource["tableReference"]["tableId"])
@@ -80,7 +91,11 @@ class TablesApi:
     def get_table(self, request: Request, *parts: str) -> dict[str, Any]:
         rules, name = self._rules, TableName(*parts)
         rules.require_on_table("bigquery.tables.get", name)
-        shown = self._store.get(name).as_shown()
+        shown = (version := self._store.get(name)).as_shown()
+        if version.table.view_sql and not version.table.fields:
+            with suppress(ApiError):  # its tables may not be loaded yet
+                fields, _ = Query(self._store, rules, name.project, dry=True).of_view(version)
+                shown["schema"] = {"fields": list(map(api_field, fields))}
         if "streaming_buffer" in rules.broken:
             shown.pop("streamingBuffer", None)
         return shown | ({"numRows": "1"} if "row_count" in rules.broken else {})

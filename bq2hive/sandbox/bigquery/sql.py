@@ -1,4 +1,7 @@
-"""Evaluates GoogleSQL over the stand-in's tables: SQLGlot translates it and DuckDB runs it."""
+"""Evaluates GoogleSQL over the stand-in's tables: SQLGlot translates it and DuckDB runs it.
+
+Beside an Apache Hive, where Maven is at hand, ZetaSQL evaluates the views.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,12 @@ from sqlglot import exp
 from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName, walk
 from bq2hive.core.values.arrays import map_leaves, map_table_leaves
 from bq2hive.core.values.arrow_fields import field_from_arrow
+from bq2hive.sandbox.bigquery import zetasql
 from bq2hive.sandbox.bigquery.access import masked, open_table
+from bq2hive.sandbox.bigquery.routines import Function, with_calls_spelt_out
 from bq2hive.sandbox.bigquery.store import Store, Version
-from bq2hive.sandbox.bigquery.wire import arrow_field, plain_decimal, table_from_json
+from bq2hive.sandbox.bigquery.wire import arrow_field, arrow_schema, plain_decimal, table_from_json
+from bq2hive.sandbox.processes import started_with
 from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError
 
@@ -56,6 +62,8 @@ class Query:
             _let_the_name_hide_a_column(table, rows.column_names)
             table.replace(exp.to_table(alias).as_(table.alias or table.name, quoted=True))
         self._spell_texts(tree)
+        for variable in [one for one in tree.find_all(exp.Parameter) if one.sql("bigquery") == "@@time_zone"]:
+            variable.replace(exp.Literal.string(self.rules.time_zone))
         computed = {item.alias_or_name for item in tree.find_all(exp.Alias) if not isinstance(item.this, exp.Column)}
         result = _evaluate(tree, self._inputs, self.rules.time_zone)
         selected = {item.alias_or_name for item in getattr(tree, "selects", ())}
@@ -83,13 +91,46 @@ class Query:
         if version.has_rows:
             self.referenced.append(name)
             return self._scanned(version, tree)
-        # The shared containers collect what the view's own tables are.
-        inner = replace(self, project=name.project, bytes_processed=0, _inputs={}, _known_fields={})
-        fields, rows = inner.run(parse(version.table.view_sql))
-        self.bytes_processed += inner.bytes_processed
-        self.under_row_policies |= inner.under_row_policies
+        fields, rows = self.of_view(version)
         self._known_fields |= {column.name: column for column in fields}
         return rows
+
+    def of_view(self, view: Version) -> tuple[Sequence[Field], pa.Table]:
+        # The shared containers collect what the view's own tables are.
+        inner = replace(self, project=view.name.project, bytes_processed=0, _inputs={}, _known_fields={})
+        sql, declared = view.table.view_sql, view.table.fields
+        if started_with(self.store.sandbox)[0] == "spark":
+            fields, rows = inner.run(parse(sql))
+        else:
+            fields, rows = inner._by_zetasql(sql)
+        self.bytes_processed += inner.bytes_processed
+        self.under_row_policies |= inner.under_row_policies
+        if len(declared) == len(fields) and (wanted := arrow_schema(declared)).types == rows.schema.types:
+            return declared, pa.Table.from_arrays(rows.columns, schema=wanted)
+        return fields, rows
+
+    def _by_zetasql(self, sql: str) -> tuple[list[Field], pa.Table]:
+        def function(name: TableName) -> Function | None:
+            statement = self.store.statement(name)
+            return Function.created_by(statement) if statement else None
+
+        def table(dotted: str) -> zetasql.Rows:
+            spelt = (one for one in tree.find_all(exp.Table) if ".".join(part.name for part in one.parts) == dotted)
+            self._known_fields = {}
+            rows = self._rows(next(spelt, None) or exp.table_(dotted), tree)
+            if PARTITION_TIME in rows.column_names:
+                rows = rows.append_column("_PARTITIONDATE", rows[PARTITION_TIME].cast(pa.date32()))
+            fields = [self._known_fields.get(column.name) or _infer(column) for column in rows.schema]
+            needed = [
+                name for name in rows.column_names if "*" in text or name.lower() in text.lower() or has_whole_rows
+            ]
+            return fields, rows.select(needed).slice(0, 0 if self.dry else None)
+
+        tree, text = parse(sql), with_calls_spelt_out(sql, self.project, function)
+        ranges = {one.alias_or_name.lower() for one in tree.find_all(exp.Table)}
+        has_whole_rows = any(column.name.lower() in ranges for column in tree.find_all(exp.Column))
+        fields, rows = zetasql.evaluate(text, table, self.rules.time_zone, self.dry)
+        return list(fields), rows
 
     def _scanned(self, version: Version, tree: exp.Expr) -> pa.Table:
         if version.resource.get("externalDataConfiguration", {}).get("sourceFormat") == "GOOGLE_SHEETS":

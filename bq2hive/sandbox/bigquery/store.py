@@ -78,7 +78,13 @@ _version = lru_cache(maxsize=4096)(Version)
 
 class Store:
     def __init__(self, root: Path) -> None:
-        self._root = root / "bigquery"
+        self._root, self.sandbox = root / "bigquery", root
+
+    def all_tables(self) -> list[Version]:
+        projects = sorted(folder.name for folder in self._root.glob("*"))
+        return [
+            one for project in projects for dataset in self.datasets(project) for one in self.tables(project, dataset)
+        ]
 
     def datasets(self, project: str) -> list[str]:
         return sorted(folder.name for folder in (self._root / project).glob("[!_]*"))
@@ -125,6 +131,10 @@ class Store:
 
     def statements(self, project: str, dataset: str) -> dict[str, str]:
         return {path.stem: path.read_text() for path in sorted(self._folder(project, dataset).glob("*.sql"))}
+
+    def statement(self, name: TableName) -> str | None:
+        path = self._root.joinpath(*name[:2], f"{name.table}.sql")
+        return path.read_text() if path.is_file() else None
 
     def delete(self, name: TableName) -> None:
         shutil.rmtree(self.get(name).path.parent)

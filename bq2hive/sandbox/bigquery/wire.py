@@ -47,6 +47,18 @@ def arrow_schema(fields: Sequence[Field]) -> pa.Schema:
     return pa.schema(map(arrow_field, fields))
 
 
+def api_field(field: Field) -> dict[str, Any]:
+    resource: dict[str, Any] = {"name": field.name, "type": field.type}
+    resource["mode"] = "REPEATED" if field.repeated else "NULLABLE"
+    if field.type == "RANGE":
+        resource["rangeElementType"] = {"type": field.fields[0].type}
+    elif field.fields:
+        resource["fields"] = [api_field(child) for child in field.fields]
+    elif field.picoseconds:
+        resource["timestampPrecision"] = "12"
+    return resource
+
+
 def table_from_json(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.Table.from_arrays(_children(fields, rows), schema=arrow_schema(fields))
 

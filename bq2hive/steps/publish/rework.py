@@ -45,7 +45,7 @@ def carry_out(work: Rework, table: HiveTable, publisher: Publisher) -> Ledger:
     )
     digests = check.hive_digests(hive, f"({work.select}) reworked", keys, work.columns)
     try:
-        publisher.apply(work.write(digests))
+        publisher.apply(work.write(digests, edits))
         folders = check.listed_partitions(hive, work.output) if keys else {}
         publication = work.publication(digests, found, folders, edits.written_to | edits.pointed_elsewhere)
         # Their rows are written again with the others, so none is at stake.

@@ -77,11 +77,7 @@ class Planner:
     def facts(
         self, request: TableRequest, tables: Sequence[SourceTable], units: Mapping[str, SourceUnit], table: HiveTable
     ) -> TableFacts:
-        target, warehouse = request.target, self.site.warehouse
-        if warehouse:
-            root = f"{warehouse}/{target.folder}"
-        else:
-            root = f"{self.catalog.location(target.database)}/{target.table}__bq2hive"
+        target = request.target
         profile = self.profile() if table.ledger else None
         key = self.site.mask_key() if masking.HASH in request.options.mask.values() else None
         return TableFacts(
@@ -90,7 +86,7 @@ class Planner:
             units,
             table,
             self.site,
-            root,
+            self.root(target),
             profile,
             None,
             self.snapshot_ms,
@@ -99,6 +95,11 @@ class Planner:
             self.readers(),
             masking.fingerprint(key) if key else "",
         )
+
+    def root(self, target: Target) -> str:
+        if self.site.warehouse:
+            return f"{self.site.warehouse}/{target.folder}"
+        return f"{self.catalog.location(target.database)}/{target.table}__bq2hive"
 
     def _source(self, request: TableRequest, name: TableName) -> SourceTable:
         return survey.look_up(self.bigquery(), request, name)

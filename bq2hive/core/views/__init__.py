@@ -1,0 +1,1 @@
+"""Turns a GoogleSQL query into HiveQL that means the same, or says why it cannot."""
