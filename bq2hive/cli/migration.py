@@ -126,6 +126,7 @@ def ddl(
     target: Annotated[str | None, typer.Option(metavar="DB.TABLE", help="The Hive table.")] = None,
     file_format: Annotated[given.FormatName, typer.Option("--format")] = given.FormatName.auto,
     warehouse: Annotated[str, typer.Option(metavar="URI", help="As in the site file.")] = "hdfs:///data/bigquery",
+    as_a_view: Annotated[bool, typer.Option("--view", help="Translate a view, from the files around it.")] = False,
     as_json: given.Json = False,
 ) -> None:
     """Print the DDL for a saved schema, with no connection."""
@@ -136,6 +137,8 @@ def ddl(
     if "://" not in warehouse:
         raise UsageError("--warehouse should look like hdfs:///data/bigquery.")
     stored_as = "parquet" if file_format == "auto" else str(file_format)
-    outcome = ddl_from_schema(schema, given.parse_target(target) if target else None, stored_as, warehouse.rstrip("/"))
+    outcome = ddl_from_schema(
+        schema, given.parse_target(target) if target else None, stored_as, warehouse.rstrip("/"), as_a_view
+    )
     lines = iter([*(f"{statement};" for statement in outcome.ddl), *summary.problems([outcome])])
     summary.show(Result([outcome]), as_json, lines)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.rights import Need, denials
+from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed
 from bq2hive.core.model.names import Target
@@ -40,11 +41,13 @@ class HiveLinks:
         return f"version {version}, time zone {zone or 'unknown'}; may create tables in {self.scratch.database}"
 
     def rights(self) -> str:
-        if not self._guarded:
+        if not (self._guarded and self._manifest):
             return f"nothing to try, with {self._hive.authoriser.value}"
         resources, closed = self._resources, {marker.database: found for marker, found in self._not_leased.items()}
         open_to_us = [request for request in self._guarded if request.target.database not in closed]
-        denied = denials(resources, [Need(one, hive_always_writes(one, resources.site)) for one in open_to_us])
+        tables, views = Views(resources, self._manifest).split(open_to_us)
+        needs = [Need(one, hive_always_writes(one, resources.site)) for one in tables]
+        denied = denials(resources, needs + [Need(one, hive_writes=False, as_a_view=True) for one in views])
         denied |= {one.target: closed[one.target.database] for one in self._guarded if one.target.database in closed}
         troubles = []
         for database in sorted({target.database for target in denied}):

@@ -17,7 +17,9 @@ from bq2hive.core.stored.outcome import Outcome
 _MAX_SCHEMA_BYTES = 64 << 20
 
 
-def ddl_from_schema(path: Path, target: Target | None, file_format: str, warehouse: str) -> Outcome:
+def ddl_from_schema(
+    path: Path, target: Target | None, file_format: str, warehouse: str, as_a_view: bool = False
+) -> Outcome:
     try:
         resource = json.loads(read_text(path, _MAX_SCHEMA_BYTES))
         if isinstance(resource, dict) and "fields" in resource:
@@ -34,6 +36,11 @@ def ddl_from_schema(path: Path, target: Target | None, file_format: str, warehou
     target = target or Target(plain_name(name.dataset, MAX_TABLE), plain_name(name.table, MAX_TABLE))
     outcome = Outcome(f"{name.dataset}.{name.table}", str(target))
     try:
+        if as_a_view and table.view_sql:
+            from bq2hive.commands.saved_views import view_ddl
+
+            outcome.kind, outcome.ddl = "view", [view_ddl(path, target)]
+            return outcome
         definition = build_layout(table, Entry(source="dataset.table"), {}).definition(file_format)
     except Refused as error:
         return outcome.fail(error)

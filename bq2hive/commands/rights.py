@@ -30,6 +30,7 @@ class Need:
 
     request: TableRequest
     hive_writes: bool
+    as_a_view: bool = False
 
     @classmethod
     def of(cls, plan: TablePlan) -> Need:
@@ -68,6 +69,8 @@ class _Trials:
 
     def on_table(self, need: Need) -> Denials:
         target = need.request.target
+        if need.as_a_view:
+            return self._explained([hiveql.create_view(target, _EMPTY_TABLE, "SELECT 1")])
         statements = [hiveql.rename_table(self._resources.scratch(target), target)]
         if target.table in self._catalog.tables(target.database):
             statements = [_select(target), hiveql.set_properties(target, {"unused": ""})]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from bq2hive.commands.admission import Admission
 from bq2hive.commands.evidence import add_last_trouble
@@ -33,7 +34,9 @@ from bq2hive.core.stored.ledger import RunRecord, this_user
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.core.views.sources import InHive
 from bq2hive.steps.survey.catalog import Catalog
-from bq2hive.steps.survey.views import ViewSurvey
+
+if TYPE_CHECKING:
+    from bq2hive.steps.survey.views import ViewSurvey
 
 Planned = ViewPlan | Bq2HiveError
 _WHY = {"create": "new view", "reload": "its copy becomes a view", "update": "it or what it reads has changed"}
@@ -50,6 +53,8 @@ class Views:
 
     @cached_property
     def _survey(self) -> ViewSurvey:
+        from bq2hive.steps.survey.views import ViewSurvey  # SQLGlot takes a while to load
+
         return ViewSurvey(self._resources.systems.bigquery, self._everything, self._resources.profiles.version[0])
 
     def split(self, requests: Sequence[TableRequest]) -> tuple[list[TableRequest], list[TableRequest]]:
@@ -85,6 +90,8 @@ class Views:
                 self._foreseen[plan.request.target] = views.as_published(plan.request.target, plan.load(LOAD_ID))
 
     def plan_all(self, requests: Sequence[TableRequest], leased: bool = False) -> list[Planned]:
+        if not requests:
+            return []
         planner = self._resources.planner(None, self._force, leased)
         published: dict[Target, InHive | None] = {}
 

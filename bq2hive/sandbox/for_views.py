@@ -18,6 +18,7 @@ from sqlglot import exp
 from bq2hive.core.config.manifest import matches
 from bq2hive.core.model.schema import Field, SourceTable, TableName
 from bq2hive.core.views import syntax
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.sandbox.bigquery.store import Store
 
 _ROWS_SHAPED = 5000
@@ -40,7 +41,7 @@ def wishes_by_pattern(store: Store) -> list[tuple[TableName, Wishes]]:
     tables = store.all_tables()
     trees = {}
     for version in tables:
-        with suppress(syntax.Untranslatable):
+        with suppress(Untranslatable):
             trees[version.name] = syntax.parse(version.table.view_sql) if version.table.view_sql else None
 
     def behind(name: TableName, depth: int = 0) -> Iterator[TableName]:

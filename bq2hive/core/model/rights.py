@@ -83,7 +83,7 @@ def _for_tables(authoriser: Authoriser, user: str, targets: Collection[Target]) 
     return [
         f"Ask for these policies for the user {user}:",
         f"  database {database}: create, alter, drop",
-        f"  database {database}, table {', '.join(names)}: select, update, alter, drop",
+        f"  database {database}, table {', '.join(names)}: select, update, alter, drop; for a view, create",
         f"  database {database}, table bq2hive_run_*: create, select, alter, drop",
         f"  database {working.database}, table {pattern}: create, select, update, alter, drop",
     ]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from bq2hive.core.errors import Refused
 from bq2hive.core.model.definition import VIEW, Definition
 from bq2hive.core.model.names import Target
-from bq2hive.core.model.schema import SourceTable
+from bq2hive.core.model.schema import Partitioning, SourceTable
 from bq2hive.core.model.types import Column, columns_from, hive_columns_of
 from bq2hive.core.plan import exposure
 from bq2hive.core.plan.hive_table import HiveTable
@@ -19,10 +19,12 @@ from bq2hive.core.plan.records import TablePlan, TableRequest
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import Ledger, Load, ViewRecord
 from bq2hive.core.values.partitions import Key
-from bq2hive.core.views.doubts import Doubts
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.sources import InHive
-from bq2hive.core.views.syntax import Untranslatable
-from bq2hive.core.views.translate import Translation
+
+if TYPE_CHECKING:
+    from bq2hive.core.views.doubts import Doubts
+    from bq2hive.core.views.translate import Translation
 
 
 class NotTranslated(Refused):
@@ -37,7 +39,7 @@ class NotTranslated(Refused):
     def of(cls, refusal: Untranslatable, files: dict[str, str]) -> NotTranslated:
         inside = f", inside the function {refusal.inside}" if refusal.inside else ""
         line = f"Line {refusal.line}{inside}: " if refusal.line else ""
-        return cls(f"{line}Hive has no sure equal of {refusal.construct}.", files=files)
+        return cls(f"{line}bq2hive has no sure translation of {refusal.construct}.", files=files)
 
 
 @dataclass(frozen=True)
@@ -135,10 +137,14 @@ def as_published(target: Target, load: Load) -> InHive:
 def as_planned(plan: TablePlan) -> InHive:
     if plan.published and not plan.changes:
         return as_published(plan.request.target, plan.published)
-    layout, by = plan.layout, plan.facts.partitioning
-    definition = layout.definition("", plan.builds_on.keys_with_column if plan.builds_on else ())
+    with_column = plan.builds_on.keys_with_column if plan.builds_on else ()
+    return as_laid_out(plan.request.target, plan.layout, plan.facts.partitioning, with_column)
+
+
+def as_laid_out(target: Target, layout: Layout, by: Partitioning | None, with_column: Collection[str] = ()) -> InHive:
+    definition = layout.definition("", with_column)
     names = frozenset(column.name for column in (*definition.columns, *definition.keys))
-    return _in_hive(plan.request.target, layout.columns, names, layout, by.column if by else "", layout.keys)
+    return _in_hive(target, layout.columns, names, layout, by.column if by else "", layout.keys)
 
 
 def loses_columns(plan: TablePlan) -> bool:

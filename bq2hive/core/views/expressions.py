@@ -10,11 +10,12 @@ from sqlglot import exp
 
 from bq2hive.core.model.schema import Routine
 from bq2hive.core.views import rules, syntax, typed
+from bq2hive.core.views.refusal import Untranslatable, line_of
 from bq2hive.core.views.rules import formats
 from bq2hive.core.views.rules.aggregates import AGGREGATES
 from bq2hive.core.views.rules.coercion import coerce, common_type
 from bq2hive.core.views.scope import Scope, as_struct, field_of
-from bq2hive.core.views.syntax import Untranslatable, only
+from bq2hive.core.views.syntax import only
 from bq2hive.core.views.typed import BOOL, NULL, PART, Type, Value
 
 _OPERATORS: dict[type[exp.Expr], str] = {
@@ -40,7 +41,7 @@ def evaluate(node: exp.Expr, scope: Scope) -> Value:
     try:
         return scope.known.get(id(node)) or _as_a_key(node, scope) or _evaluate(node, scope)
     except Untranslatable as refusal:
-        refusal.line = refusal.line or syntax.line_of(node)
+        refusal.line = refusal.line or line_of(node)
         raise
 
 

@@ -9,13 +9,14 @@ from sqlglot import exp
 
 from bq2hive.core.views import syntax, typed
 from bq2hive.core.views.expressions import evaluate, is_aggregate
+from bq2hive.core.views.refusal import Untranslatable, line_of
 from bq2hive.core.views.rows import Rows, over, select
 from bq2hive.core.views.rules.aggregates import AGGREGATES, WINDOW_FUNCTIONS, Group
 from bq2hive.core.views.rules.coercion import is_null
 from bq2hive.core.views.rules.logic import as_key, sort_keys
 from bq2hive.core.views.rules.rule import apply_one_of
 from bq2hive.core.views.scope import Scope
-from bq2hive.core.views.syntax import Untranslatable, only
+from bq2hive.core.views.syntax import only
 from bq2hive.core.views.typed import Value
 
 _MODIFIERS = (exp.Limit, exp.Order, exp.IgnoreNulls, exp.RespectNulls, exp.HavingMax)
@@ -95,7 +96,7 @@ def aggregate(node: exp.Expr, scope: Scope, group: Group) -> Value:
     try:
         return _aggregate(node, scope, group)
     except Untranslatable as refusal:
-        refusal.line = refusal.line or syntax.line_of(node)
+        refusal.line = refusal.line or line_of(node)
         raise
 
 

@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from bq2hive.core.views import rules, syntax, typed
 from bq2hive.core.views.expressions import condition, evaluate
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows, over, select
-from bq2hive.core.views.scope import Named, Scope, as_struct
-from bq2hive.core.views.syntax import Untranslatable, only
-from bq2hive.core.views.typed import INT64, Value
+from bq2hive.core.views.scope import Scope, as_struct
+from bq2hive.core.views.syntax import only
+from bq2hive.core.views.typed import INT64, Named, Value
 
 
 def read_from(first: exp.Expr, joins: Sequence[exp.Join], scope: Scope) -> None:
@@ -92,7 +93,9 @@ def _attach(item: exp.Expr, scope: Scope) -> str:
     else:
         scope.columns += columns
         # A path that is quoted as a whole gives the table no name that could hide a column.
-        is_hidden = item.meta.get("quoted_table") and not item.alias and alias.lower() in (n.lower() for n, _ in columns)
+        is_hidden = (
+            item.meta.get("quoted_table") and not item.alias and alias.lower() in (n.lower() for n, _ in columns)
+        )
         scope.ranges |= {alias.lower(): as_struct(columns)} if alias and not is_hidden else {}
     return sql
 

@@ -10,12 +10,13 @@ from sqlglot import exp
 
 from bq2hive.core.views import grouping, joins, syntax, typed
 from bq2hive.core.views.expressions import condition, evaluate, is_aggregate, name_of
+from bq2hive.core.views.refusal import Untranslatable, line_of
 from bq2hive.core.views.rows import Relation, Rows, over, select
 from bq2hive.core.views.rules.coercion import coerce, common_type
 from bq2hive.core.views.rules.logic import as_key
-from bq2hive.core.views.scope import Context, Named, Scope, as_struct
-from bq2hive.core.views.syntax import Untranslatable, only
-from bq2hive.core.views.typed import INT64, Value
+from bq2hive.core.views.scope import Context, Scope, as_struct
+from bq2hive.core.views.syntax import only
+from bq2hive.core.views.typed import INT64, Named, Value
 
 Item = tuple[str, exp.Expr | Value]
 PLACE = "bq2hive_place"
@@ -38,7 +39,7 @@ def query(node: exp.Expr, around: Scope) -> Relation:
             node, _set_operation(node, fence) if isinstance(node, exp.SetOperation) else _inner(node, fence), scope
         )
     except Untranslatable as refusal:
-        refusal.line = refusal.line or syntax.line_of(node)
+        refusal.line = refusal.line or line_of(node)
         raise
 
 

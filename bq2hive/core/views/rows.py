@@ -9,7 +9,7 @@ from textwrap import indent
 
 from bq2hive.core.model.names import plain_name
 from bq2hive.core.sql.hiveql import quote
-from bq2hive.core.views.syntax import Untranslatable
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.typed import Value
 
 LONGEST_SQL = 1_000_000

@@ -9,11 +9,9 @@ from sqlglot import exp
 
 from bq2hive.core.model.schema import Routine, TableName
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows
-from bq2hive.core.views.syntax import Untranslatable
-from bq2hive.core.views.typed import Value
-
-Named = tuple[str, Value]
+from bq2hive.core.views.typed import Named, Value
 
 
 class Correlated(Exception):

@@ -11,10 +11,9 @@ from bq2hive.core.model.types import Column
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.masking import Rules, rule_for
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows, select
-from bq2hive.core.views.scope import Named
-from bq2hive.core.views.syntax import Untranslatable
-from bq2hive.core.views.typed import DATE, EXCLUDED, STRING, TIMESTAMP, Member, Type, Value
+from bq2hive.core.views.typed import DATE, EXCLUDED, STRING, TIMESTAMP, Member, Named, Type, Value
 
 SUFFIX = "_TABLE_SUFFIX"
 _TO_A_WHOLE_TIME = {"day": " 00:00:00", "month": "-01 00:00:00", "year": "-01-01 00:00:00"}

@@ -13,13 +13,14 @@ from sqlglot import exp
 
 from bq2hive.core.views import grouping, joins, queries, rules, syntax, typed
 from bq2hive.core.views.expressions import condition, evaluate
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows, over
 from bq2hive.core.views.rules.aggregates import Group
 from bq2hive.core.views.rules.coercion import coerce, common_type
 from bq2hive.core.views.rules.logic import as_key
-from bq2hive.core.views.scope import Correlated, Named, Scope, as_struct
-from bq2hive.core.views.syntax import Untranslatable, only
-from bq2hive.core.views.typed import BOOL, Value
+from bq2hive.core.views.scope import Correlated, Scope, as_struct
+from bq2hive.core.views.syntax import only
+from bq2hive.core.views.typed import BOOL, Named, Value
 
 _FOR_EACH_ROW = ("expressions", "kind", "from_", "joins", "where", "order", "limit", "distinct")
 

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import takewhile
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.parsers.bigquery import BigQueryParser
 
 from bq2hive.core.model.schema import TableName
+from bq2hive.core.views.refusal import Untranslatable
 
 _DIALECT = sqlglot.Dialect.get_or_raise("bigquery")
 _BUILT_IN_FAMILIES = ("SAFE", "NET", "HLL_COUNT", "KLL_QUANTILES", "KEYS", "AEAD", "ML", "AI")
 _PREFIXES: dict[type, str] = {exp.SafeFunc: "SAFE", exp.NetFunc: "NET"}
-
-
-class Untranslatable(Exception):
-    """`construct` reads on from "Hive has no sure equal of". `inside` names the function that it is in."""
-
-    def __init__(self, construct: str, node: exp.Expr | None = None) -> None:
-        super().__init__(construct)
-        self.construct, self.inside = construct, ""
-        self.line = line_of(node) if node else None
 
 
 class _Parser(BigQueryParser):
@@ -48,16 +41,6 @@ def parse(sql: str) -> exp.Expr:
     if len(trees) != 1:
         raise Untranslatable("a text that is not one statement")
     return trees[0]
-
-
-def line_of(node: exp.Expr) -> int:
-    """SQLGlot notes the lines of names and literals only."""
-    around: exp.Expr | None = node
-    while around:
-        if lines := [part.meta["line"] for part in around.walk() if "line" in part.meta]:
-            return int(min(lines))
-        around = around.parent
-    return 1
 
 
 def spelt(node: exp.Expr) -> str:
@@ -113,7 +96,8 @@ def starts_at_a_row(table: exp.Table) -> bool:
     path, select = path_of(table) or [], table.parent_select
     while select and len(path) > 1 and not table.meta.get("quoted_table"):
         items = (clause.this for clause in (select.args.get("from_"), *select.args.get("joins", ())) if clause)
-        if any(item is not table and alias_of(item).lower() == path[0].lower() for item in items):
+        earlier = takewhile(lambda item: item is not table, items)
+        if any(alias_of(item).lower() == path[0].lower() for item in earlier):
             return True
         select = select.parent_select
     return False

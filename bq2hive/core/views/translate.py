@@ -14,9 +14,9 @@ from bq2hive.core.model.types import Column
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.masking import HASH, NULLIFY, Rules
 from bq2hive.core.views import queries, subqueries, syntax, typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows, select
 from bq2hive.core.views.scope import Context, Correlated, Scope
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import EXCLUDED, Type, Value
 
 

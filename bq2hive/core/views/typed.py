@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from bq2hive.core.model.names import column_names
 from bq2hive.core.model.types import POLICY
 from bq2hive.core.sql import hiveql
-from bq2hive.core.views.syntax import Untranslatable
+from bq2hive.core.views.refusal import Untranslatable
 
 EPOCH = datetime(1970, 1, 1)
 EXCLUDED = "exclude"
@@ -85,6 +85,9 @@ class Value:
         if self.series:
             raise Untranslatable("a generated array anywhere but directly in UNNEST")
         return self.sql
+
+
+Named = tuple[str, Value]
 
 
 def array_of(element: Type) -> Type:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,10 @@ from bq2hive.sandbox.webserver import ApiError
 
 Rows = tuple[Sequence[Field], pa.Table]
 _PSEUDO_COLUMNS = ("_TABLE_SUFFIX", "_PARTITIONTIME", "_PARTITIONDATE")
+_AFTER_A_TABLE = (
+    "WHERE GROUP HAVING QUALIFY WINDOW ORDER LIMIT UNION INTERSECT EXCEPT JOIN INNER LEFT RIGHT FULL CROSS ON USING"
+)
+_ALIAS = re.compile(rf"(?i)\s+(?!({_AFTER_A_TABLE.replace(' ', '|')}|PIVOT|UNPIVOT)\b)[\w`]")
 _one_at_a_time = threading.Lock()
 
 
@@ -26,20 +31,16 @@ def evaluate(sql: str, table: Callable[[str], Rows], zone: str, dry: bool = Fals
     paths = _call("tables", {"sqlStatement": sql, "options": _language()}).get("tableName", ())
     catalog: dict[str, Any] = {"name": "root", "builtinFunctionOptions": {"languageOptions": _language()}}
     catalog["namedType"] = [{"name": name, "type": {"typeKind": "TYPE_INT64"}} for name in ("INTEGER", "INT", "BIGINT")]
-    contents: dict[str, Any] = {}
+    catalog["table"], contents = [], dict[str, Any]()
     for path in (found["tableNameSegment"] for found in paths):
-        fields, rows = table(".".join(path))
-        folder = catalog
-        for name in path[:-1]:
-            inner = folder.setdefault("catalog", [])
-            inner += [{"name": name}] * all(one["name"] != name for one in inner)
-            folder = next(one for one in inner if one["name"] == name)
-        columns = [
-            {"name": f.name, "type": values.type_of(f), "isPseudoColumn": f.name in _PSEUDO_COLUMNS} for f in fields
-        ]
-        name = f"table_{len(contents)}"
-        folder.setdefault("table", []).append({"name": name, "nameInCatalog": path[-1], "column": columns})
-        contents[name] = {"tableData": {"row": values.rows_of(fields, rows)}}
+        sql, name = _as_one_name(sql, path), ".".join(path)
+        if name not in contents:
+            fields, rows = table(name)
+            columns = [
+                {"name": f.name, "type": values.type_of(f), "isPseudoColumn": f.name in _PSEUDO_COLUMNS} for f in fields
+            ]
+            catalog["table"].append({"name": name, "column": columns})
+            contents[name] = {"tableData": {"row": values.rows_of(fields, rows)}}
     request = {
         "sql": sql,
         "options": {"languageOptions": _language(), "defaultTimezone": zone},
@@ -49,6 +50,16 @@ def evaluate(sql: str, table: Callable[[str], Rows], zone: str, dry: bool = Fals
     columns = answer["prepared"]["columns"]
     fields = [values.field_of(column.get("name", ""), column["type"], place) for place, column in enumerate(columns)]
     return fields, values.table_of(fields, answer.get("content", {}).get("tableData", {}).get("row", ()))
+
+
+def _as_one_name(sql: str, path: Sequence[str]) -> str:
+    """ZetaSQL's service takes rows only for the tables at the top of its catalogue."""
+
+    def quoted(found: re.Match[str]) -> str:
+        return f"`{'.'.join(path)}`" + ("" if _ALIAS.match(sql, found.end()) else f" AS `{path[-1]}`")
+
+    spelt = r"\s*\.\s*".join(f"(?:`{re.escape(part)}`|{re.escape(part)})" for part in path)
+    return re.sub(rf"(?<![\w.`-]){spelt}(?![\w.`*])", quoted, sql) if len(path) > 1 else sql
 
 
 @cache
@@ -63,7 +74,12 @@ def _language() -> dict[str, Any]:
 def _bridge() -> subprocess.Popen[str]:
     """It ends when this process closes its input."""
     jars = toolchain.jars("zetasql", toolchain.ZETASQL_JARS)
-    java = [toolchain.program("java", "ZetaSQL"), "--enable-native-access=ALL-UNNAMED", "-XX:TieredStopAtLevel=1"]
+    java = [
+        toolchain.program("java", "ZetaSQL"),
+        "--enable-native-access=ALL-UNNAMED",
+        "--sun-misc-unsafe-memory-access=allow",
+        "-XX:TieredStopAtLevel=1",
+    ]
     command = [*java, "-XX:+UseSerialGC", "-cp", f"{jars}/*", f"{toolchain.JAVA_SOURCES}/ZetaSqlBridge.java"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
 

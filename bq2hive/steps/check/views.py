@@ -45,7 +45,7 @@ def compare(hive: Hive, view: Target, columns: Sequence[Column], source: Batches
     rows = hiveql.table_name(view)
     if count <= ROWS_FETCHED:
         ours = [
-            tuple(_plain(c, row[c.name]) for c in columns)
+            tuple(as_compared(c, row[c.name]) for c in columns)
             for batch in source()
             for row in shape(batch, columns).to_pylist()
         ]
@@ -53,7 +53,7 @@ def compare(hive: Hive, view: Target, columns: Sequence[Column], source: Batches
         fetched = hive.query(
             f"SELECT {listed} FROM {rows} LIMIT {2 * ROWS_FETCHED}", QuerySettings.AS_AN_ANALYST, job=True
         )
-        theirs = [tuple(map(_from_hive, columns, row)) for row in fetched]
+        theirs = [tuple(map(from_hive, columns, row)) for row in fetched]
         difference, differing = _of_rows(columns, ours, theirs)
         # Hive prints some arrays and structs otherwise than it holds them.
         if not differing or not all(column.repeated or column.fields for column in differing):
@@ -147,22 +147,22 @@ def _nearly_the_same(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     )
 
 
-def _from_hive(column: Column, value: Any) -> Any:
+def from_hive(column: Column, value: Any) -> Any:
     try:
         is_printed = isinstance(value, str) and (column.repeated or column.fields)
-        return _plain(column, json.loads(value, parse_float=str, strict=False) if is_printed else value)
+        return as_compared(column, json.loads(value, parse_float=str, strict=False) if is_printed else value)
     except (ValueError, TypeError, KeyError, ArithmeticError):
         return str(value)
 
 
-def _plain(column: Column, value: Any, is_an_element: bool = False) -> Any:
+def as_compared(column: Column, value: Any, is_an_element: bool = False) -> Any:
     """BigQuery gives a NULL array as an empty one."""
     if column.repeated and not is_an_element:
-        return tuple(_plain(column, element, True) for element in value or ())
+        return tuple(as_compared(column, element, True) for element in value or ())
     if value is None:
         return None
     if column.fields:
-        return tuple(_plain(inner, value[inner.name]) for inner in column.fields)
+        return tuple(as_compared(inner, value[inner.name]) for inner in column.fields)
     if column.type in ("double", "float"):
         return _NAN if math.isnan(float(value)) else float(value)
     if column.family == "decimal":

@@ -49,7 +49,7 @@ def require_accepted(bigquery: BigQuery, plan: TablePlan, behind_view: Collectio
         if len(behind_view) >= _MOST_TABLES_LISTED:
             cause = "It reads more tables than BigQuery will list, so bq2hive cannot tell whether policies guard them."
             raise Refused(cause, f"Set {_ACCEPT_ALL}.", "access_policies")
-        _require_columns_accepted(plan, behind, accepted or ())
+        _require_columns_accepted(bigquery, plan, behind, accepted or ())
     return behind
 
 
@@ -75,7 +75,9 @@ def _require_no_row_policies(bigquery: BigQuery, tables: Sequence[SourceTable]) 
         raise Refused(cause, f"Set {_ACCEPT_ALL} to copy what this login can see.", "access_policies")
 
 
-def _require_columns_accepted(plan: TablePlan, behind: Sequence[SourceTable], accepted: Collection[str]) -> None:
+def _require_columns_accepted(
+    bigquery: BigQuery, plan: TablePlan, behind: Sequence[SourceTable], accepted: Collection[str]
+) -> None:
     names = {name.lower() for name in accepted}
 
     def unaccepted(fields: Sequence[Field], table: str = "") -> list[str]:
@@ -96,5 +98,12 @@ def _require_columns_accepted(plan: TablePlan, behind: Sequence[SourceTable], ac
         raise refusal(paths, "the copy would be masked or unprotected", "`exclude` or `mask` them")
     if paths := [path for path in guarded if any(path.lower() == c.source.name.lower() for c in plan.layout.inputs)]:
         raise refusal(paths, "the partitions' names would show its values", "Set `partition_by: []`")
-    if paths := [path for table in behind for path in unaccepted(table.fields, f"{table.name.table}.")]:
+    if not (doubtful := [(t.name, path) for t in behind for path in unaccepted(t.fields, f"{t.name.table}.")]):
+        return
+    from bq2hive.steps.survey.views import ViewSurvey  # SQLGlot takes a while to load
+
+    survey = ViewSurvey(bigquery, (), hive_version=0)
+    if paths := [
+        path for name, path in doubtful if survey.may_read(plan.table, name, path.removeprefix(f"{name.table}."))
+    ]:
         raise refusal(paths, "the view's copy may be masked or unprotected", "Leave the view out")

@@ -7,36 +7,45 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Protocol
 
 from sqlglot import exp
 
 from bq2hive.core.config.userfiles import read_text
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.names import short_hash
-from bq2hive.core.model.schema import SourceTable, TableName
+from bq2hive.core.model.schema import Routine, SourceTable, TableName
 from bq2hive.core.model.types import to_columns
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.layout import select_fields
 from bq2hive.core.plan.records import TableRequest
 from bq2hive.core.plan.views import NotTranslated, ViewPlan
-from bq2hive.core.views import syntax
+from bq2hive.core.views import lineage, syntax
 from bq2hive.core.views.doubts import Doubts, doubts_about
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation
 from bq2hive.core.views.sources import InHive, Part, relation_of
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.translate import Surroundings, Translation, draft, translate
 from bq2hive.steps.survey.select import UNFINISHED_DAY, shard_of
-from bq2hive.systems.bigquery import BigQuery
 
 WhereInHive = Callable[[TableRequest], InHive | None]
 _LONGEST_VIEW_SQL = 1 << 20
 _DEEPEST = 16
 
 
+class Definitions(Protocol):
+    """BigQuery, or files that were saved from it."""
+
+    def table(self, name: TableName) -> SourceTable: ...
+    def routine(self, name: TableName) -> Routine: ...
+    def list_tables(self, project: str, dataset: str) -> dict[str, str]: ...
+    def default_zone(self, location: str | None) -> str: ...
+
+
 class ViewSurvey:
     """`requests` are all of the manifest's. What BigQuery answers is remembered."""
 
-    def __init__(self, bigquery: BigQuery, requests: Sequence[TableRequest], hive_version: int) -> None:
+    def __init__(self, bigquery: Definitions, requests: Sequence[TableRequest], hive_version: int) -> None:
         self._bigquery, self._hive_version = bigquery, hive_version
         self._requests = {name: request for request in requests for name in request.tables}
         self._families = {request.source for request in requests if request.sharded}
@@ -63,7 +72,7 @@ class ViewSurvey:
         view, options = self.table(request.source), request.options
         reads, doubts, lacks = self.reads(view), Doubts(), list[str]()
         with suppress(Untranslatable):
-            doubts = doubts_about(syntax.parse(view.view_sql), list(self._trees_behind(view)))
+            doubts = doubts_about(syntax.parse(view.view_sql), [tree for tree, _ in self._trees(view)][1:])
         lacks += [f"{one.target} has a `where`" for one in reads if one.options.where]
         if options.view_sql:
             translation = self._their_own(request, view)
@@ -84,11 +93,16 @@ class ViewSurvey:
                 found |= {one.source: one for table in self._matching(name) if (one := self._requests.get(table))}
         return tuple(found.values())
 
+    def may_read(self, view: SourceTable, table: TableName, path: str) -> bool:
+        with suppress(Untranslatable):
+            return view.is_legacy_sql or lineage.may_read(list(self._trees(view)), table, path)
+        return True
+
     def mentions(self, name: TableName, paths: Collection[str]) -> bool:
         """Whether the view, or one behind it, could carry such a column to another name."""
         view, wanted = self.table(name), {path.rpartition(".")[2] for path in paths}
         try:
-            trees = [syntax.parse(view.view_sql), *self._trees_behind(view)]
+            trees = [tree for tree, _ in self._trees(view)]
         except Untranslatable:
             return True
         return any(part.name.lower() in wanted for tree in trees for part in tree.find_all(exp.Identifier))
@@ -184,14 +198,14 @@ class ViewSurvey:
             return table if not name.table.endswith("*") and (table := self.table(name)).view_sql else None
         return None
 
-    def _trees_behind(self, view: SourceTable) -> Iterator[exp.Expr]:
-        views = [one for name in dict(self._behind(view)) if (one := self._view_named(name))]
-        yield from (syntax.parse(one.view_sql) for one in views)
-        waiting = [
-            name for one in (view, *views) for name in syntax.functions_in(syntax.parse(one.view_sql), one.name.project)
-        ]
+    def _trees(self, view: SourceTable) -> Iterator[tuple[exp.Expr, str]]:
+        """Its own, and those of the views and functions behind it, each with its project."""
+        waiting: list[TableName] = []
+        for one in (view, *filter(None, map(self._view_named, dict(self._behind(view))))):
+            yield (tree := syntax.parse(one.view_sql)), one.name.project
+            waiting += syntax.functions_in(tree, one.name.project).difference(waiting)
         for name in waiting:
             with suppress(Failed):
                 if (routine := self._routine(name)).is_sql:
-                    yield (tree := syntax.parse(f"({routine.body}\n)"))
+                    yield (tree := syntax.parse(f"({routine.body}\n)")), name.project
                     waiting += syntax.functions_in(tree, name.project).difference(waiting)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows, over
 from bq2hive.core.views.rules.logic import as_key, is_nan, require_ordered
 from bq2hive.core.views.rules.numbers import divide_numerics
 from bq2hive.core.views.rules.rule import Rule
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import FLOAT64, NUMERIC, Value
 
 

@@ -10,8 +10,8 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
 
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import DATE, DATETIME, FLOAT64, INT64, NULL, NUMERIC, STRING, TIMESTAMP, Type, Value
 
 DECIMAL_TEXT = "regexp_replace(regexp_replace(format_number(#0, 9), '[^0-9-]', ''), '(\\\\d{9})$', '.$1')"

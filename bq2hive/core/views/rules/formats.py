@@ -9,12 +9,12 @@ from functools import partial
 
 from bq2hive.core.sql.hiveql import literal
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules import patterns, times
 from bq2hive.core.views.rules.coercion import DECIMAL_TEXT, coerce, literal_as, may_become, zone_named
 from bq2hive.core.views.rules.numbers import round_half_away
 from bq2hive.core.views.rules.rule import Rule, apply_one_of
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import DATE, DATETIME, INT64, NUMERIC, STRING, TIMESTAMP, Type, Value
 
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -187,13 +187,11 @@ def _whole(pattern: str) -> str:
     return rf"\A(?:{pattern})\z"
 
 
-_TO_INT64 = (
-    rf"if(#0 RLIKE {literal(_whole('[+-]?0[xX][0-9a-fA-F]{1,15}'))},"
-    r" if(#0 LIKE '-%', -1, 1) * CAST(conv(regexp_replace(#0, '.*[xX]', ''), 16, 10) AS bigint),"
-    rf" CAST({_if_like('[+-]?[0-9]+')} AS bigint))"
-)
+_IS_HEX = f"#0 RLIKE {literal(_whole('[+-]?0[xX][0-9a-fA-F]{1,15}'))}"
+_FROM_HEX = "if(#0 LIKE '-%', -1, 1) * CAST(conv(regexp_replace(#0, '.*[xX]', ''), 16, 10) AS bigint)"
+_TO_INT64 = f"if({_IS_HEX}, {_FROM_HEX}, CAST({_if_like('[+-]?[0-9]+')} AS bigint))"
 _TO_FLOAT64 = (
-    r"CAST(CASE WHEN lower(#0) RLIKE '\\A[+-]?nan\\z' THEN 'NaN'"
+    rf"CAST(CASE WHEN {_IS_HEX} THEN CAST({_FROM_HEX} AS string) WHEN lower(#0) RLIKE '\\A[+-]?nan\\z' THEN 'NaN'"
     r" WHEN lower(#0) RLIKE '\\A[+-]?inf(inity)?\\z' THEN if(#0 LIKE '-%', '-Infinity', 'Infinity')"
     f" ELSE {_if_like(_DECIMAL)} END AS double)"
 )

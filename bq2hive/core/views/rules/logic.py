@@ -9,10 +9,10 @@ from functools import partial
 from bq2hive.core.sql.hiveql import any_of
 from bq2hive.core.values.masking import HASH
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules.coercion import is_null
 from bq2hive.core.views.rules.rule import Rule
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import FLOAT64, Type, Value
 
 _ORDERED = ("BOOL", "INT64", "FLOAT64", "NUMERIC", "STRING", "DATE", "DATETIME", "TIMESTAMP", "TIME")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules.logic import is_nan
 from bq2hive.core.views.rules.rule import Rule
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import INT64, NUMERIC, Value
 
 _WHOLE = "CAST(#0 AS decimal(38,0))"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from bq2hive.core.views.syntax import Untranslatable
+from bq2hive.core.views.refusal import Untranslatable
 
 _PIECE = re.compile(
     r"(?s)\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]|\\[pP](?:\{\w+\}|\w)|\\x(?:\{\w+\}|\w\w)|\\.|\(\?P?<\w+>"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules.coercion import coerce, common_type, may_become
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import FLOAT64, NUMERIC, Type, Value, array_of
 
 

@@ -7,10 +7,10 @@ from functools import partial
 
 from bq2hive.core.sql.hiveql import literal
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules import patterns
 from bq2hive.core.views.rules.rule import Rule
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import INT64, STRING, Value
 
 _WHITE_SPACE = r"\p{IsWhite_Space}"
@@ -74,8 +74,8 @@ def _extract(rows: Rows, text: Value, pattern: Value) -> str:
 
 
 def _replace_matches(rows: Rows, text: Value, pattern: Value, by: Value) -> str:
-    # RE2 takes no empty match where the match before it ended.
-    java = rf"(?>{patterns.from_re2(pattern.constant).java})(?:(?!\G)|\A)"
+    # RE2 takes no empty match where the match before it ended, nor one in the middle of an emoji.
+    java = rf"(?![\uDC00-\uDFFF])(?>{patterns.from_re2(pattern.constant).java})(?:(?!\G)|\A)"
     return f"regexp_replace({text}, {literal(java)}, {literal(patterns.replacement(by.constant))})"
 
 

@@ -11,10 +11,10 @@ from datetime import UTC, timedelta
 from functools import partial
 
 from bq2hive.core.views import typed
+from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Rows
 from bq2hive.core.views.rules.coercion import coerce, literal_as, zone_named
 from bq2hive.core.views.rules.rule import Rule
-from bq2hive.core.views.syntax import Untranslatable
 from bq2hive.core.views.typed import DATE, DATETIME, INT64, TIMESTAMP, Type, Value
 
 DAY = 86_400_000_000
