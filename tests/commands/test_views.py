@@ -147,7 +147,8 @@ def test_shards_ingestion_time_functions_and_a_large_result(rig):
     add_view(
         rig,
         "one_day",
-        "SELECT id, _PARTITIONTIME AS t FROM d.events_20231231 LEFT JOIN d.arrivals USING (id) UNION ALL SELECT id, _PARTITIONTIME FROM d.arrivals",
+        "SELECT id, _PARTITIONTIME AS t FROM d.events_20231231 LEFT JOIN d.arrivals USING (id) "
+        "UNION ALL SELECT id, _PARTITIONTIME FROM d.arrivals",
     )
     add_view(
         rig,

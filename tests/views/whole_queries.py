@@ -27,9 +27,14 @@ TABLES = {
 QUERIES = {
     "stars": "SELECT * EXCEPT (lines, tags, ship) REPLACE (qty * 2 AS qty), o.ship.* FROM d.orders o",
     "using": "SELECT * FROM (SELECT id, who FROM d.orders) FULL JOIN d.people USING (who)",
-    "outer joins": """SELECT o.id, p.who, q.age FROM d.orders o LEFT JOIN d.people p ON o.who = p.who AND p.age > o.qty - 5
+    "outer joins": """SELECT o.id, p.who, q.age FROM d.orders o
+        LEFT JOIN d.people p ON o.who = p.who AND p.age > o.qty - 5
         RIGHT JOIN d.people q ON q.age = o.qty""",
     "unnest": "SELECT id, sku, k, code FROM d.orders o, o.lines LEFT JOIN UNNEST(codes) code WITH OFFSET k",
+    "a filter across unnest": """SELECT DISTINCT id FROM (SELECT 'l' AS wanted), d.orders, UNNEST(lines) AS lines
+        WHERE lines.sku = wanted""",
+    "correlated, after unnest": """SELECT id, tag FROM d.orders o, UNNEST(tags) tag
+        WHERE tag IN (SELECT who FROM d.people p WHERE p.age < o.id)""",
     "unnest with on": "SELECT id, tag FROM d.orders LEFT JOIN UNNEST(tags) tag ON tag > 'b' AND id > 2",
     "literal rows": "SELECT * FROM UNNEST(ARRAY<STRUCT<a STRING, b FLOAT64>>[('x', 1), (NULL, 2.5)]) WITH OFFSET",
     "series": """SELECT id, d, n FROM d.orders, UNNEST(GENERATE_DATE_ARRAY(day, '2024-02-01', INTERVAL 1 WEEK))

@@ -58,9 +58,6 @@ def spread(array: Value, rows: Rows, outer: bool, name: str = "element") -> tupl
 
 def as_item(relation: Relation, rows: Rows) -> tuple[str, list[Named], list[Named]]:
     """What can stand in a FROM of these rows, with its columns and its hidden ones."""
-    if relation.table and rows.taken.isdisjoint(relation.stored):
-        rows.taken.update(relation.stored)
-        return f"{relation.table} {rows.new_name('t')}", list(relation.columns), list(relation.hidden)
     given = [*relation.columns, *relation.hidden]
     named = [(name, Value(rows.new_name(name), value.type)) for name, value in given]
     items = [

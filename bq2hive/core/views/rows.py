@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from textwrap import indent
+from itertools import chain, count
 
-from bq2hive.core.model.names import plain_name
+from bq2hive.core.model.names import column_names
 from bq2hive.core.sql.hiveql import quote
 from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.typed import Value
@@ -20,16 +20,11 @@ _ONE_ROW = "(SELECT 1 AS `bq2hive_one`) `bq2hive_start`"
 
 @dataclass(frozen=True)
 class Relation:
-    """Named values over `tail`, which starts with FROM. Only a name finds the `hidden` ones.
-
-    If it is all of one table or view, `table` is that, with its `stored` columns.
-    """
+    """Named values over `tail`, which starts with FROM. Only a name finds the `hidden` ones."""
 
     columns: tuple[tuple[str, Value], ...]
     tail: str
     hidden: tuple[tuple[str, Value], ...] = ()
-    table: str = ""
-    stored: frozenset[str] = frozenset()
     is_of_values: bool = False
     """SELECT AS STRUCT or AS VALUE: each row is its one column."""
 
@@ -61,8 +56,8 @@ class Rows:
         return Rows(self.zone, self.hive_version, self.taken)
 
     def new_name(self, wanted: str) -> str:
-        stem = plain_name(wanted or "value", 100).lstrip("_") or "value"
-        name = next(n for n in (stem, *(f"{stem}_{k}" for k in range(2, len(self.taken) + 3))) if n not in self.taken)
+        stem = column_names([wanted or "value"], {}, in_struct=False)[0][:100]
+        name = next(one for one in chain([stem], (f"{stem}_{number}" for number in count(2))) if one not in self.taken)
         self.taken.add(name)
         return quote(name)
 
@@ -106,7 +101,8 @@ class Rows:
         return f"FROM {self.source}" + (f"\nWHERE {self.where}" if self.where else "")
 
     def bracketed(self, query: str) -> str:
-        return f"(\n{indent(query, '  ')}\n) {self.new_name('q')}"
+        query = "  " + query.replace("\n", "\n  ")
+        return f"(\n{query}\n) {self.new_name('q')}"
 
     def start_from(self, item: str) -> None:
         self.source, self.where, self.is_one_item = item, "", True
@@ -130,8 +126,11 @@ class Rows:
     def spread(self, array: str, outer: bool, wanted: str) -> tuple[str, str]:
         """A line for each element. Returns the columns with its position and itself."""
         names = self.new_name("place"), self.new_name(wanted)
-        view = f"LATERAL VIEW {'OUTER ' if outer else ''}posexplode({array}) {self.new_name('q')}"
+        # Always OUTER, which Hive's optimiser leaves alone. In 4.0 it loses a filter that spans a plain lateral view.
+        view = f"LATERAL VIEW OUTER posexplode({array}) {self.new_name('q')}"
         self.source, self.is_one_item = f"{self.as_one_item()}\n{view} AS {', '.join(names)}", False
+        if not outer:
+            self.filter(f"{names[0]} IS NOT NULL")
         return names
 
     def _add_layers(self) -> None:

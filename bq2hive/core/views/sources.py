@@ -87,7 +87,7 @@ def _of_a_part(name: str, fields: Sequence[Field], part: Part) -> Relation:
     table, hidden = part.in_hive, list[Named]()
     by_name = {column.source.name.lower(): column for column in table.columns}
     columns = tuple((one.name, _value_of(one, by_name, table)) for one in fields)
-    tail, suffix = f"FROM {hiveql.table_name(table.target)}", hiveql.literal(part.table[len(name) - 1 :])
+    tail, suffix = f"FROM {hiveql.table_name(table.target)} `t`", hiveql.literal(part.table[len(name) - 1 :])
     key = f"CAST({hiveql.quote(table.time_key[0])} AS string)" if table.time_key else ""
     if part.days is not None:
         if not (table.pseudo_column == SHARD_DATE and key):
@@ -104,7 +104,7 @@ def _of_a_part(name: str, fields: Sequence[Field], part: Part) -> Relation:
         hidden.append(("_PARTITIONDATE", Value(f"CAST(substr({text}, 1, 10) AS date)", DATE)))
     if name.endswith("*"):
         hidden.append((SUFFIX, Value(suffix, STRING)))
-    return Relation(columns, tail, tuple(hidden), "" if part.days else hiveql.table_name(table.target), table.stored)
+    return Relation(columns, tail, tuple(hidden))
 
 
 def _value_of(wanted: Field, columns: Mapping[str, Column], table: InHive) -> Value:

@@ -14,6 +14,7 @@ from bq2hive.core.model.types import Column
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.masking import HASH, NULLIFY, Rules
 from bq2hive.core.views import queries, subqueries, syntax, typed
+from bq2hive.core.views.pruning import pruned
 from bq2hive.core.views.refusal import Untranslatable
 from bq2hive.core.views.rows import Relation, Rows, select
 from bq2hive.core.views.scope import Context, Correlated, Scope
@@ -63,7 +64,7 @@ def translate(view: SourceTable, wanted: Sequence[Field], masks: Rules, around: 
         items.append((hiveql.quote(name), value))
     if not items:
         raise Untranslatable("a view all of whose columns are excluded")
-    return Translation(select(items, relation.tail), tuple(columns), masked)
+    return Translation(pruned(select(items, relation.tail)), tuple(columns), masked)
 
 
 def draft(view: SourceTable, targets: Mapping[TableName, Target]) -> str:

@@ -18,6 +18,8 @@ _HAS_NO_FRACTION = f"(abs(#0) >= 4503599627370496D OR {is_nan('#0')})"
 """From 2^52 on."""
 _LOW_BITS = "(#0 - (#0 * 134217729D - (#0 * 134217729D - #0)))"
 """Veltkamp's split of a double. Each half times a small power of ten is exact."""
+_QUOTIENT = "if(CAST(abs(#0) AS string) IN ('NaN', 'Infinity'), #0 * #1, #0 / #1)"
+"""By a constant, Hive 4's vectorised division turns those two into NULL."""
 _BIT_COUNT = "CAST(length(regexp_replace(bin(#0), '0', '')) AS bigint)"
 
 
@@ -105,6 +107,7 @@ RULES = (
     Rule("+ FLOAT64 FLOAT64 -> FLOAT64", "(#0 + #1)"),
     Rule("- FLOAT64 FLOAT64 -> FLOAT64", "(#0 - #1)"),
     Rule("* FLOAT64 FLOAT64 -> FLOAT64", "(#0 * #1)"),
+    Rule("/|SAFE_DIVIDE FLOAT64 'FLOAT64' -> FLOAT64", f"if(#1 = 0D, NULL, {_QUOTIENT})"),
     Rule("/|SAFE_DIVIDE FLOAT64 FLOAT64 -> FLOAT64", "if(#1 = 0D, NULL, #0 / #1)"),
     *(Rule(f"- {kind} -> {kind}", _negative) for kind in ("INT64", "NUMERIC", "FLOAT64")),
     *(Rule(f"ABS {kind} -> {kind}", "abs(#0)") for kind in ("INT64", "NUMERIC", "FLOAT64")),
@@ -135,7 +138,10 @@ RULES = (
     ),
     Rule("EXP FLOAT64 -> FLOAT64", "exp(#0)"),
     Rule("LN|LOG FLOAT64 -> FLOAT64", "if(#0 <= 0D, NULL, ln(#0))"),
-    Rule("LOG FLOAT64 FLOAT64 -> FLOAT64", "if(#0 <= 0D OR #1 <= 0D OR #1 = 1D, NULL, ln(#0) / ln(#1))"),
+    Rule(
+        "LOG FLOAT64 FLOAT64 -> FLOAT64",
+        f"if(#0 <= 0D OR #1 <= 0D OR #1 = 1D, NULL, {_QUOTIENT.replace('#0', 'ln(#0)').replace('#1', 'ln(#1)')})",
+    ),
     Rule("LOG10 FLOAT64 -> FLOAT64", "if(#0 <= 0D, NULL, log10(#0))"),
     *(Rule(f"{name} FLOAT64 -> FLOAT64", f"{name.lower()}(#0)") for name in ("SIN", "COS", "TAN", "ATAN")),
     Rule("& INT64 INT64 -> INT64", "(#0 & #1)"),
