@@ -13,6 +13,7 @@ from bq2hive.commands.progress import Progress
 from bq2hive.commands.purging import purge
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.verifying import plan_verification, verdict_of, verify_table
+from bq2hive.commands.view_work import ViewWork
 from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
@@ -50,7 +51,7 @@ def finish(
         fresh, of_views = (views := Views(resources, manifest)).as_published(fresh)
         outcomes |= {
             one.target: outcome
-            for one, (outcome, _) in zip(of_views, views.verify(of_views, dry_run=True), strict=True)
+            for one, (outcome, _) in zip(of_views, ViewWork(views).verify(of_views, dry_run=True), strict=True)
         }
         of_views = [one for one in of_views if outcomes[one.target].status == "planned"]
         planned, to_verify = plan_verification(resources, manifest, fresh) if fresh else ([], [])
@@ -73,7 +74,7 @@ def finish(
         # Views come first, while it can still be told whether their tables are behind.
         outcomes |= {
             one.target: _finish_view(resources, *found)
-            for one, found in zip(of_views, views.verify(of_views, False), strict=True)
+            for one, found in zip(of_views, ViewWork(views).verify(of_views, False), strict=True)
         }
         _finish_all(resources, {target: outcomes[target] for target in plans}, plans, in_hive)
         return Result([*outcomes.values(), *not_started(selection)])

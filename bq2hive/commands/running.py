@@ -15,6 +15,7 @@ from bq2hive.commands.purging import beyond_reach, purge
 from bq2hive.commands.resources import CommandResources
 from bq2hive.commands.reworking import mask_in_hive
 from bq2hive.commands.rights import Need, missing_rights
+from bq2hive.commands.view_work import ViewWork
 from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.userfiles import nearest
@@ -61,7 +62,7 @@ def plan_tables(resources: CommandResources, manifest: Manifest, options: RunOpt
 
     outcomes = preview(tables)
     for group in views.in_order(view_requests):
-        planned = views.preview(group)
+        planned = ViewWork(views).preview(group)
         outcomes += views.with_copies(group, planned, preview)
     existing = set(planner.catalog.databases)
     for outcome in (outcome for outcome in outcomes if outcome.ddl):
@@ -97,7 +98,7 @@ def run_tables(resources: CommandResources, manifest: Manifest, options: RunOpti
 
     outcomes = _carry_out(resources, admission, options, tables, plans)
     for group in views.in_order(view_requests):
-        outcomes += views.with_copies(group, views.run(group, admission), copy)
+        outcomes += views.with_copies(group, ViewWork(views).run(group, admission), copy)
     return outcomes + others
 
 

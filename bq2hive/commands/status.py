@@ -12,6 +12,7 @@ from bq2hive.commands.evidence import History
 from bq2hive.commands.inventory import inventory
 from bq2hive.commands.outcomes import add_ledger, not_started
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.view_work import described
 from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.config.site import Site
@@ -39,7 +40,7 @@ def status_of(manifest: Manifest, site: Site, tables: Sequence[str], for_report:
         of_tables, of_views = views.as_published(selection.requests)
         selection, table_plans = replace(selection, requests=of_tables + of_views), planner.plan_all(of_tables)
         outcomes, _ = Admission(resources, examines=False).admit_all(of_tables, table_plans)
-        outcomes += map(views.described, of_views, view_plans := views.plan_all(of_views))
+        outcomes += map(described, of_views, view_plans := views.plan_all(of_views))
         plans = [*table_plans, *view_plans]
         for request, plan, outcome in zip(selection.requests, plans, outcomes, strict=True):
             table = HiveTable()

@@ -12,6 +12,7 @@ from typing import Literal
 
 from bq2hive.commands.outcomes import described, failed, not_started
 from bq2hive.commands.resources import CommandResources
+from bq2hive.commands.view_work import ViewWork
 from bq2hive.commands.viewing import Views
 from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed, explained
@@ -43,7 +44,7 @@ def verify_tables(
     if not dry_run:
         resources.progress.planned([outcome for outcome, _ in work])
         resources.for_each(work, partial(verify_table, resources), "verify")
-    found = views.verify(of_views, dry_run)
+    found = ViewWork(views).verify(of_views, dry_run)
     if not dry_run:
         _record_verdicts(resources, {plan.request.target: outcome for outcome, plan in (*work, *found) if plan})
     return outcomes + [outcome for outcome, _ in found] + not_started(selection)

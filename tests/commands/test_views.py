@@ -61,12 +61,12 @@ def test_the_life_of_a_view(rig):
 def test_a_wrong_view_sql_is_refused(rig):
     rig.load("orders", ORDERS, ROWS)
     add_view(rig, "v", "SELECT id, amount * 2 AS twice FROM d.orders")
-    right, file = f"SELECT id, amount * 2 FROM {rig.db}.orders", rig.folder / "v.sql"
+    right, file = f"SELECT id, amount * 2 AS twice FROM {rig.db}.orders", rig.folder / "v.sql"
     wrong = {
         right.replace("* 2", "* 2 + id DIV 3"): ("values differ in twice", "id = 3 and twice = 61"),
         f"{right} WHERE id > 1": ("Hive gives 2 rows and BigQuery 3", "only in BigQuery: id = 1"),
         f"{right} UNION ALL {right} WHERE id = 2": ("Hive gives 4 rows", "only in Hive: id = 2"),
-        right.replace("id,", "CAST(id AS string),"): ("id is string in Hive", ""),
+        right.replace("id,", "CAST(id AS string) AS id,"): ("id is string in Hive", ""),
     }
     for sql, (cause, example) in wrong.items():
         file.write_text(sql)
