@@ -26,6 +26,7 @@ CASES = {}
 # These need another server or process, so the named test follows the remedy.
 ELSEWHERE = {
     "still_in_source": "test_a_whole_migration",
+    "view_differs": "test_a_wrong_view_sql_is_refused",
     "masked_in_hive": "test_a_mask_or_filter_on_our_user_stops_an_append_and_a_merge",
     "permission_denied": "test_a_null_partition_needs_a_setting",
     "unsupported_value": "test_a_value_that_this_hive_would_misread",

@@ -19,6 +19,7 @@ from bq2hive.systems.spark import connector_coordinates
 
 import hard_values
 from expected import assert_hive_holds
+from personal_data import hashed
 from rig import by_day, ids, merged
 
 
@@ -206,3 +207,15 @@ def test_the_connector_is_chosen_by_sparks_version():
     assert connector_coordinates("4.3.0") == connector_coordinates("4.1.2")
     with pytest.raises(Failed, match=r"Spark 3\.3\.0 is not supported"):
         connector_coordinates("3.3.0")
+
+
+@pytest.mark.hives("3.1")
+def test_hashes_are_those_of_hmac(rig, spark):
+    rig.load("t", "id INT64, email STRING", [{"id": 7, "email": "clear@x"}, {"id": 8}])
+    expected = sorted([(hashed(7), hashed("clear@x")), (hashed(8), None)], key=repr)
+    for route in ("files", "jdbc"):
+        manifest = rig.manifest(
+            {"source": "t", "target": f"by_{route}", "route": route}, mask={"id": "hash", "email": "hash"}
+        )
+        done = rig.cli("run", manifest, site=on_spark(rig, transfer="gsutil"), **inside(spark))
+        assert done.returncode == 0 and rig.rows(f"by_{route}") == expected, done.stdout + done.stderr[-2000:]
