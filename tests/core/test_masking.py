@@ -64,6 +64,7 @@ def test_an_entrys_masks_add_to_the_defaults():
         "\ufeffEmail\r\n a@x.de \r\n\r\nO'Neil, Pat\r\n",
         "Requests of May;;\n;;\nticket;EMAIL;note\n1;a@x.de;\n2;O'Neil, Pat;urgent\n;;\n",
         'id,email\r1,a@x.de\r2,"O\'Neil, Pat"',
+        'email,note\na@x.de,"asked by\nother@x.de"\n"O\'Neil, Pat",\n',
         'a@x.de;;\n"O\'Neil, Pat";;\n',
     ],
 )

@@ -45,8 +45,11 @@ def _under_a_heading(lines: list[str], names: set[str]) -> dict[int, str] | None
     for heading, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in (delimiter for delimiter in _DELIMITERS if delimiter in line):
             if places := [place for place, cell in enumerate(_cells(line, delimiter)) if cell.lower() in names]:
-                rows = enumerate(lines[heading:], heading + 1)
-                return {number: "".join(_cells(row, delimiter)[places[0] :][:1]) for number, row in rows}
+                # One reader for all lines, since another column's cell may have a line break.
+                rows = csv.reader(
+                    (f"{row}\n" for row in lines[heading:]), delimiter=delimiter, skipinitialspace=True, strict=True
+                )
+                return dict((heading + rows.line_num, "".join(row[places[0] :][:1]).strip()) for row in rows)
         if line.strip().strip('"').lower() in names:
             return {number: _unquoted(row.strip()) for number, row in enumerate(lines[heading:], heading + 1)}
     return None
