@@ -49,7 +49,8 @@ def _under_a_heading(lines: list[str], names: set[str]) -> dict[int, str] | None
                 rows = csv.reader(
                     (f"{row}\n" for row in lines[heading:]), delimiter=delimiter, skipinitialspace=True, strict=True
                 )
-                return dict((heading + rows.line_num, "".join(row[places[0] :][:1]).strip()) for row in rows)
+                cells = [(rows.line_num, row[places[0] :][:1]) for row in rows]
+                return {heading + number: "".join(cell).strip() for number, cell in cells}
         if line.strip().strip('"').lower() in names:
             return {number: _unquoted(row.strip()) for number, row in enumerate(lines[heading:], heading + 1)}
     return None
