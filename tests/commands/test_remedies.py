@@ -170,7 +170,7 @@ def access_policies(rig):
 @case
 def bad_option(rig):
     rig.load("t", "id INT64, amount INT64", ids(1))
-    refused(rig, "bad_option", "amount", exclude=["amuont"])
+    refused(rig, "bad_option", "amount", {"source": "t", "exclude": ["amuont"]})
     rig.publish(exclude=["amount"])
 
 

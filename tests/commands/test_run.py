@@ -12,6 +12,7 @@ from datetime import datetime
 import pytest
 
 import bq2hive
+from bq2hive.core.stored.ledger import ID_PATTERN
 from bq2hive.systems.bigquery import BigQuery
 
 from rig import by_day, command, ids
@@ -124,7 +125,7 @@ def test_the_preview_writes_nothing_and_is_what_the_run_executes(rig):
     )
     assert state == (rig.root / ".bq2hive/state.db").read_bytes()
     for name, outcome in rig.run("flat", "parts").items():
-        executed = [statement.replace(outcome.load, "LOAD_ID") for statement in outcome.ddl]
+        executed = [re.sub(ID_PATTERN, "LOAD_ID", statement) for statement in outcome.ddl]
         assert executed == planned[name]["ddl"] == dry_run[name]["ddl"]
 
 

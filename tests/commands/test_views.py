@@ -77,6 +77,7 @@ def test_a_wrong_view_sql_is_refused(rig):
     assert rig.run("orders", {"source": "v", "view_sql": "v.sql"})["v"].proved
 
 
+@pytest.mark.cluster
 def test_what_cannot_be_proved_says_so_and_auto_makes_a_copy(rig):
     rig.load("orders", ORDERS, ROWS)
     rig.load("outside", "id INT64", ids(1))
@@ -107,6 +108,7 @@ def test_what_cannot_be_proved_says_so_and_auto_makes_a_copy(rig):
     assert proofs["empty"] == "not proved"
 
 
+@pytest.mark.cluster
 def test_a_copy_becomes_a_view_only_if_nothing_is_lost(rig):
     rig.load("orders", ORDERS, ROWS)
     add_view(rig, "v", "SELECT id FROM d.orders")
@@ -117,6 +119,7 @@ def test_a_copy_becomes_a_view_only_if_nothing_is_lost(rig):
     assert rig.cli("cleanup", rig.manifest(views="auto"), "--yes").returncode == 0 and rig.files("v") == []
 
 
+@pytest.mark.cluster
 def test_a_view_follows_what_its_table_withholds_and_is_not_broken_by_it(rig):
     rig.load("orders", ORDERS, ROWS)
     add_view(rig, "everything", "SELECT * FROM d.orders")

@@ -113,7 +113,7 @@ class RealWorld:
             self._rig.sql(f"ALTER TABLE t DROP IF EXISTS {_spec(keys, day)}")
 
     def add_column(self, name):
-        self._rig.sql(f"ALTER TABLE t ADD COLUMNS ({name} int) CASCADE")
+        self._rig.sql(f"ALTER TABLE t ADD COLUMNS ({name} int){' CASCADE' if self._columns()[1] else ''}")
 
     def comment(self, text):
         self._rig.sql(f"ALTER TABLE t SET TBLPROPERTIES ('comment'='{text}')")
