@@ -144,6 +144,6 @@ def _copy_commands(result: Result, resources: CommandResources) -> str:
     lines.append("# Then it checks every file in these folders:")
     for outcome in result.tables:
         folder = f"{site.warehouse}/{outcome.target.replace('.', '/')}/loads/LOAD_ID"
-        if outcome.status == "planned":
+        if outcome.status == "planned" and outcome.kind == "table":
             lines.append(f"hadoop fs -Ddfs.checksum.combine.mode=COMPOSITE_CRC -checksum '{folder}/*'")
     return "\n".join([*lines, ""])

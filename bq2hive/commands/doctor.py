@@ -88,7 +88,7 @@ class _Links:
         if files:
             yield "Hive reads the file", ("transfer", "Hive"), self.hive_reads
         needs = "Hive reads the file" if self._site.route == "files" else "Hive"
-        yield "formats", (needs,), self.formats
+        yield "formats", (needs, *["rights"] * bool(self._manifest)), self.formats
 
     def staging(self) -> str:
         store, wave = self._systems.store, self._resources.id

@@ -61,7 +61,8 @@ def switch_off_answer(result: Result) -> str:
         return ""
     counts = ", ".join(f"{count:,} {state}" for state, count in project["states"].items() if count)
     answer = "Yes, as far as bq2hive can see" if project["all_finished"] else "Not yet"
-    return f"{answer}: {counts or 'nothing was found'}."
+    next_step = " What is migrated still needs `finish`." if project["states"]["migrated"] else ""
+    return f"{answer}: {counts or 'nothing was found'}.{next_step}"
 
 
 def frozen_copies(result: Result) -> list[str]:

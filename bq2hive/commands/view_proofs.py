@@ -12,7 +12,7 @@ from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import SourceTable
 from bq2hive.core.plan.records import TablePlan
-from bq2hive.core.plan.views import ViewPlan
+from bq2hive.core.plan.views import OR_A_COPY, ViewPlan
 from bq2hive.core.sizes import size_text
 from bq2hive.core.sql import googlesql, hiveql
 from bq2hive.core.stored.outcome import Outcome
@@ -106,7 +106,7 @@ def _behind(resources: CommandResources, plan: ViewPlan) -> Target | None:
 
 def _differs(plan: ViewPlan, difference: check.Difference) -> Refused:
     own = plan.request.options.view_sql
-    remedy = f"Mend {own}." if own else "Write its HiveQL and name that in `view_sql`, or set `views: copy`."
+    remedy = f"Mend {own}." if own else f"Write its HiveQL and name that in `view_sql`{OR_A_COPY}"
     return Refused(
         f"The view differs from BigQuery's: {difference.message}.", remedy, "view_differs", examples=difference.examples
     )

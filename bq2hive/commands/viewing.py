@@ -19,7 +19,7 @@ from bq2hive.core.plan.hive_table import require_unfinished
 from bq2hive.core.plan.planning import require_ours
 from bq2hive.core.plan.preview import LOAD_ID
 from bq2hive.core.plan.records import TablePlan, TableRequest
-from bq2hive.core.plan.views import ViewPlan
+from bq2hive.core.plan.views import OR_A_COPY, ViewPlan
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.core.views.sources import InHive
 from bq2hive.steps.survey.catalog import Catalog
@@ -133,7 +133,9 @@ class Views:
             return None
         if options.withheld and self._survey.mentions(request.source, options.withheld):
             return None
-        return replace(request, notes=(*request.notes, f"It is a copy, not a view. {outcome.error}"))
+        return replace(
+            request, notes=(*request.notes, f"It is a copy, not a view. {str(outcome.error).replace(OR_A_COPY, '.')}")
+        )
 
     def as_published(self, requests: Sequence[TableRequest]) -> tuple[list[TableRequest], list[TableRequest]]:
         """Like `split`, but one that is a copy in Hive counts as a table."""

@@ -81,9 +81,9 @@ def _for_tables(authoriser: Authoriser, user: str, targets: Collection[Target]) 
         f"* (such as {working.table})" if first.work_database else working.table if len(names) == 1 else "*__bq2hive_*"
     )
     return [
-        f"Ask for these policies for the user {user}:",
+        f"Ask for these policies for the user {user}, and that no other policy denies them:",
         f"  database {database}: create, alter, drop",
-        f"  database {database}, table {', '.join(names)}: select, update, alter, drop; for a view, create",
+        f"  database {database}, table {', '.join(names)}: select, update, alter, drop (and create, for a view)",
         f"  database {database}, table bq2hive_run_*: create, select, alter, drop",
         f"  database {working.database}, table {pattern}: create, select, update, alter, drop",
     ]

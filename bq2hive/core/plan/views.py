@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from bq2hive.core.views.doubts import Doubts
     from bq2hive.core.views.translate import Translation
 
+OR_A_COPY = ", or set `views: copy`."
+
 
 class NotTranslated(Refused):
     """`files` are the original and a draft, by their suffix."""
 
     def __init__(self, cause: str, remedy: str = "", files: dict[str, str] | None = None) -> None:
-        own = "Write its HiveQL and name that in `view_sql` (`plan --out` has a draft), or set `views: copy`."
+        own = f"Write its HiveQL and name that in `view_sql` (`plan --out` has a draft){OR_A_COPY}"
         super().__init__(cause, remedy or own, "untranslatable")
         self.files = files or {}
 

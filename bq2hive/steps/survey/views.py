@@ -19,7 +19,7 @@ from bq2hive.core.model.types import to_columns
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.layout import select_fields
 from bq2hive.core.plan.records import TableRequest
-from bq2hive.core.plan.views import NotTranslated, ViewPlan
+from bq2hive.core.plan.views import OR_A_COPY, NotTranslated, ViewPlan
 from bq2hive.core.views import lineage, syntax
 from bq2hive.core.views.doubts import Doubts, doubts_about
 from bq2hive.core.views.refusal import Untranslatable
@@ -159,17 +159,15 @@ class ViewSurvey:
             elif name.table.endswith("*") and self._is_left_out_of_its_family(table):
                 lacks.append(f"{table.table} is not in Hive")
             else:
-                raise NotTranslated(
-                    f"It reads {table}, which the manifest does not move.", "Add that, or set `views: copy`."
-                )
+                raise NotTranslated(f"It reads {table}, which the manifest does not move.", f"Add that{OR_A_COPY}")
         if not shards:
-            raise NotTranslated(
-                f"It reads {name}, of which the manifest moves nothing.", "Add that, or set `views: copy`."
-            )
+            raise NotTranslated(f"It reads {name}, of which the manifest moves nothing.", f"Add that{OR_A_COPY}")
         parts = []
         for request in (self._requests[tables[0]] for tables in shards.values()):
             if not (found := in_hive(request)):
-                raise Refused(f"It reads {request.label}, which is not in Hive.", "Run that first.", "not_published")
+                raise Refused(
+                    f"It reads {request.label}, which is not in Hive.", "That must be published first.", "not_published"
+                )
             prefix = request.source.table.removesuffix("*")
             parts.append(Part(found, prefix, name.table.removesuffix("*")[len(prefix) :] if request.sharded else None))
         newest = max((self.table(tables[-1]) for tables in shards.values()), key=lambda table: table.created_ms)
