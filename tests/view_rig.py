@@ -23,7 +23,7 @@ def translated(sql, fields, tables, database="d", zone="UTC", hive_version=4, fu
     return translate(view, fields, {}, Surroundings(relation, functions.get, zone, hive_version))
 
 
-def both_answers(rig, sql, zone):
+def both_answers(rig, sql, zone, as_a_view=False):
     """Each as sorted rows. No proof stands between the translation and the comparison."""
     stored = {version.name.table: version for version in Store(rig.root).tables("sandbox", rig.db)}
     tables = {name: version.table.fields for name, version in stored.items()}
@@ -31,7 +31,8 @@ def both_answers(rig, sql, zone):
     made = translated(sql, fields, tables, rig.db, zone, int(rig.hive[0]))
     columns = made.columns
     expected = [tuple(as_compared(c, row[c.name]) for c in columns) for row in shape(rows, columns).to_pylist()]
+    names = ", ".join(f"`{column.name}`" for column in columns)
     found = rig.sql(
-        f"CREATE OR REPLACE VIEW v AS {made.sql}", f"SELECT {', '.join(f'`{c.name}`' for c in columns)} FROM v"
+        *([f"CREATE OR REPLACE VIEW v AS {made.sql}", f"SELECT {names} FROM v"] if as_a_view else [made.sql])
     )
     return sorted(expected, key=repr), sorted((tuple(map(from_hive, columns, row)) for row in found), key=repr)

@@ -119,11 +119,17 @@ def test_a_table_that_was_published_for_hive_alone_is_rewritten_with_its_kept_ro
         told = rig.cli(command, manifest).stdout
         assert "Spark shows wrong values in seen: every timestamp" in told
     command = shlex.split(told.split("`")[1].replace("MANIFEST", str(manifest)))
-    assert rig.cli_json(*command[1:])[1]["t"]["encoding"] == "orc-by-hive"
+    assert rig.cli_json(*command[1:])[1]["t"]["encoding"] == "parquet-by-hive"
     assert wrong_columns(rig, "t", hard_values.parse_fields(columns), rows) == set()
     rows += ids(3, d="2024-01-03", seen=NOON)
     rig.load("t", columns, rows[1:], **by_day("d"))
-    assert (rig.publish(missing="keep").encoding, rig.verify(missing="keep")["t"].status) == ("orc", "verified")
+    assert (rig.publish(missing="keep").warnings, rig.verify(missing="keep")["t"].status) == ([], "verified")
+    assert wrong_columns(rig, "t", hard_values.parse_fields(columns), rows) == set()
+    rig.load("whole", columns, rows)
+    rig.publish("whole", format="parquet")
+    assert rig.cli("rewrite", rig.manifest("whole", format="parquet")).returncode == 0
+    rig.load("whole", columns, rows[1:])
+    assert rig.publish("whole", format="parquet").encoding == "parquet-by-hive"
     assert_hive_holds(rig, "t", hard_values.parse_fields(columns), rows)
 
 

@@ -52,8 +52,10 @@ def test_every_kind_of_guarded_column_is_refused_also_behind_a_view(rig):
 
 def test_accepting_one_column_does_not_accept_the_next(rig):
     rig.load("t", guarded("ssn"), ids(1, ssn="a"))
-    view(rig, "v", "id INT64", "SELECT id FROM {db}.t")
+    view(rig, "v", "id INT64", "SELECT id FROM (SELECT * FROM {db}.t)")
+    view(rig, "harmless", "id INT64", "SELECT id FROM {db}.t")
     refused = rig.plan()
+    assert refused["harmless"].status == "planned"
     assert "`accept_policies: [ssn]`" in refused["t"].error and "`accept_policies: [t.ssn]`" in refused["v"].error
     accepting = {"source": "t", "accept_policies": ["SSN"]}, {"source": "v", "accept_policies": "t.ssn"}
     rig.publish(*accepting)
@@ -163,7 +165,7 @@ def test_views_over_wildcards_and_external_tables_are_copied_and_biglake_is_stil
     rig.load("csv", "id INT64", ids(2), type="EXTERNAL", externalDataConfiguration={"sourceFormat": "CSV"})
     lake = {"type": "EXTERNAL", "externalDataConfiguration": {"connectionId": "sandbox.us.lake"}}
     rig.load("lake", "id INT64", ids(3), sandbox={"rowAccessPolicies": ["id > 0"]}, **lake)
-    view(rig, "both", "id INT64", "SELECT id FROM `{db}.events_*` UNION ALL SELECT id FROM {db}.csv")
+    view(rig, "both", "id INT64", "SELECT id FROM (SELECT * FROM `{db}.events_*`) UNION ALL SELECT id FROM {db}.csv")
     view(rig, "over_lake", "id INT64", "SELECT id FROM {db}.lake")
     outcomes = rig.run("both", "lake", "over_lake")
     assert reasons(outcomes) == {"both": None, "lake": "access_policies", "over_lake": "access_policies"}

@@ -40,6 +40,6 @@ def test_every_form_of_query(rig):
     for name, (columns, rows) in whole_queries.TABLES.items():
         rig.load(name, columns, rows)
     rig.publish()
-    answers = {name: both_answers(rig, sql, ZONE) for name, sql in whole_queries.QUERIES.items()}
+    answers = {name: both_answers(rig, sql, ZONE, as_a_view=True) for name, sql in whole_queries.QUERIES.items()}
     assert all(expected for expected, _ in answers.values())
     assert {name: pair for name, pair in answers.items() if pair[0] != pair[1]} == {}
