@@ -121,7 +121,7 @@ def test_the_read_back_stops_a_misreading_that_the_probe_did_not_foresee(rig, mo
     rig.load(
         "t", "id INT64, ts TIMESTAMP", [{"id": n} for n in range(500)] + [{"id": 500, "ts": "2024-01-15 12:00:00"}]
     )
-    outcome = rig.run("t")["t"]
+    outcome = rig.run("t", format="parquet")["t"]
     assert outcome.reason == "read_back_mismatch" and "in ts." in outcome.error
     assert rig.tables() == ["warm"]
     assert "the other `format`" in outcome.error and rig.publish("t", format="orc").rows == 501

@@ -147,8 +147,7 @@ def _using(join: exp.Join, scope: Scope, before: int) -> list[Value]:
         pair = [next((one for one in side if one[0].lower() == name.lower()), None) for side in (left, right)]
         if not (pair[0] and pair[1]):
             raise Untranslatable(f"USING ({name}), which is not in Hive", join)
-        left.remove(pair[0])
-        right.remove(pair[1])
+        left, right = ([one for one in side if one not in pair] for side in (left, right))
         values = [pair[0][1], pair[1][1]]
         tests.append(rules.apply(scope.rows, "=", values))
         kept = rules.apply(scope.rows, "COALESCE", values) if join.side == "FULL" else values[join.side == "RIGHT"]
