@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -49,7 +50,7 @@ def on_spark(rig, **more):
 @pytest.mark.hives("3.1")
 def test_the_canary_goes_through_the_connector_too(rig, spark):
     done = rig.cli("doctor", "--canary", site=on_spark(rig), **inside(spark))
-    assert done.returncode == 0 and "held    values" in done.stdout, done.stdout + done.stderr[-2000:]
+    assert done.returncode == 0 and re.search("held +values", done.stdout), done.stdout + done.stderr[-2000:]
 
 
 @pytest.mark.hives("3.1")

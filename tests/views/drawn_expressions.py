@@ -195,6 +195,8 @@ FORMS = {
         "(f - g)",
         "(f * g)",
         "({F} / -4)",
+        "ROUND(SAFE.SQRT(f) / 4, 3)",
+        "ROUND(POW(f, 2) / 4, 2)",
         "(- {F})",
         "ABS({F})",
         "SAFE_DIVIDE({I}, {I})",

@@ -18,8 +18,7 @@ _HAS_NO_FRACTION = f"(abs(#0) >= 4503599627370496D OR {is_nan('#0')})"
 """From 2^52 on."""
 _LOW_BITS = "(#0 - (#0 * 134217729D - (#0 * 134217729D - #0)))"
 """Veltkamp's split of a double. Each half times a small power of ten is exact."""
-_QUOTIENT = "if(CAST(abs(#0) AS string) IN ('NaN', 'Infinity'), #0 * #1, #0 / #1)"
-"""By a constant, Hive 4's vectorised division turns those two into NULL."""
+_POWER = f"if(({is_nan('#0')} OR {is_nan('#1')}) AND #1 <> 0D, #0 + #1, pow(#0, #1))"
 _BIT_COUNT = "CAST(length(regexp_replace(bin(#0), '0', '')) AS bigint)"
 
 
@@ -76,6 +75,11 @@ def _round_numeric(function: str, rows: Rows, value: Value, places: Value | None
     return f"CAST({function}({value}, {places.constant if places else 0}) AS {NUMERIC.hive})"
 
 
+def _of_a_number(function: str) -> str:
+    """Hive's vectorised logarithms, roots and powers would turn NaN and infinity into NULL."""
+    return f"if(CAST(#0 AS string) IN ('NaN', 'Infinity'), #0, {function}(#0))"
+
+
 def _checked(operator: str) -> str:
     exact = f"CAST(#0 AS decimal(19,0)) {operator} CAST(#1 AS decimal(19,0))"
     return f"if({exact} BETWEEN -9223372036854775808BD AND 9223372036854775807BD, #0 {operator} #1, NULL)"
@@ -107,7 +111,6 @@ RULES = (
     Rule("+ FLOAT64 FLOAT64 -> FLOAT64", "(#0 + #1)"),
     Rule("- FLOAT64 FLOAT64 -> FLOAT64", "(#0 - #1)"),
     Rule("* FLOAT64 FLOAT64 -> FLOAT64", "(#0 * #1)"),
-    Rule("/|SAFE_DIVIDE FLOAT64 'FLOAT64' -> FLOAT64", f"if(#1 = 0D, NULL, {_QUOTIENT})"),
     Rule("/|SAFE_DIVIDE FLOAT64 FLOAT64 -> FLOAT64", "if(#1 = 0D, NULL, #0 / #1)"),
     *(Rule(f"- {kind} -> {kind}", _negative) for kind in ("INT64", "NUMERIC", "FLOAT64")),
     *(Rule(f"ABS {kind} -> {kind}", "abs(#0)") for kind in ("INT64", "NUMERIC", "FLOAT64")),
@@ -131,18 +134,18 @@ RULES = (
     Rule("TRUNC FLOAT64 -> FLOAT64", f"if({_HAS_NO_FRACTION}, #0, CAST(if(#0 < 0D, ceil(#0), floor(#0)) AS double))"),
     Rule("IS_NAN FLOAT64 -> BOOL", is_nan("#0")),
     Rule("IS_INF FLOAT64 -> BOOL", "(CAST(abs(#0) AS string) = 'Infinity')"),
-    Rule("SQRT FLOAT64 -> FLOAT64", "if(#0 < 0D, NULL, sqrt(#0))"),
+    Rule("SQRT FLOAT64 -> FLOAT64", f"if(#0 < 0D, NULL, {_of_a_number('sqrt')})"),
     Rule(
         "POW|POWER FLOAT64 FLOAT64 -> FLOAT64",
-        f"if(#0 = 1D AND NOT {is_nan('#0')} AND #1 IS NOT NULL, 1D, pow(#0, #1))",
+        f"if(#0 = 1D AND NOT {is_nan('#0')} AND #1 IS NOT NULL, 1D, {_POWER})",
     ),
     Rule("EXP FLOAT64 -> FLOAT64", "exp(#0)"),
-    Rule("LN|LOG FLOAT64 -> FLOAT64", "if(#0 <= 0D, NULL, ln(#0))"),
+    Rule("LN|LOG FLOAT64 -> FLOAT64", f"if(#0 <= 0D, NULL, {_of_a_number('ln')})"),
     Rule(
         "LOG FLOAT64 FLOAT64 -> FLOAT64",
-        f"if(#0 <= 0D OR #1 <= 0D OR #1 = 1D, NULL, {_QUOTIENT.replace('#0', 'ln(#0)').replace('#1', 'ln(#1)')})",
+        f"if(#0 <= 0D OR #1 <= 0D OR #1 = 1D, NULL, {_of_a_number('ln')} / ln(#1))",
     ),
-    Rule("LOG10 FLOAT64 -> FLOAT64", "if(#0 <= 0D, NULL, log10(#0))"),
+    Rule("LOG10 FLOAT64 -> FLOAT64", f"if(#0 <= 0D, NULL, {_of_a_number('log10')})"),
     *(Rule(f"{name} FLOAT64 -> FLOAT64", f"{name.lower()}(#0)") for name in ("SIN", "COS", "TAN", "ATAN")),
     Rule("& INT64 INT64 -> INT64", "(#0 & #1)"),
     Rule("| INT64 INT64 -> INT64", "(#0 | #1)"),
