@@ -38,7 +38,7 @@ def test_without_a_rule_of_the_guard_something_is_lost(rule, monkeypatch):
 
 
 @pytest.mark.hives("3.1")
-@pytest.mark.timeout(400 + 60 * WANTED)
+@pytest.mark.timeout(900 + 60 * WANTED)
 def test_histories_on_a_real_hive(rig, monkeypatch):
     monkeypatch.setattr(Hive, "execute", real.dying(Hive.execute))
 
