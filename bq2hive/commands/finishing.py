@@ -20,7 +20,7 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.names import Target
 from bq2hive.core.plan import explain, finishing, switching
-from bq2hive.core.plan.hive_table import HiveTable
+from bq2hive.core.plan.hive_table import HiveTable, is_set_to_purge
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.plan.views import ViewPlan
 from bq2hive.core.stored.ledger import Finish, Ledger, this_user
@@ -166,10 +166,7 @@ def _move(
     moves = finishing.moves_left(load, moved.current, existing)
     resources.files.require_movable(moves)
     if not is_aside:
-        if (
-            finishing.added_anew(moved.current)
-            and hive.properties(target).get("external.table.purge", "").lower() == "true"
-        ):
+        if finishing.added_anew(moved.current) and is_set_to_purge(hive.properties(target)):
             raise explain.purges_on_drop(target)
         publisher.apply(finishing.step_aside(publisher.target, ledger))
         time.sleep(resources.site.tuning.finish_pause_seconds)

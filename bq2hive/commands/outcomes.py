@@ -13,6 +13,7 @@ from bq2hive.core.stored.ledger import Ledger, Load
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.survey.select import Selection
 
+PAUSED = "paused by a rollback; `rollback --release` ends that"
 _NOT_PROVED = "The view is not proved: "
 
 
@@ -60,7 +61,7 @@ def described(plan: TablePlan) -> Outcome:
     if plan.changes:
         outcome.rows = plan.rows if plan.full else None
     elif plan.ledger and plan.ledger.paused:
-        outcome.status, outcome.why = "skipped", "paused by a rollback; `rollback --release` ends that"
+        outcome.status, outcome.why = "skipped", PAUSED
     else:
         outcome.status = "unchanged"
     return outcome

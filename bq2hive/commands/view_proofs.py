@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from bq2hive.commands.resources import CommandResources
 from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import SourceTable
+from bq2hive.core.model.types import Column
 from bq2hive.core.plan.records import TablePlan
 from bq2hive.core.plan.views import OR_A_COPY, ViewPlan
 from bq2hive.core.sizes import size_text
@@ -42,7 +43,7 @@ def prove(
         if not any(path.partition(".")[0] == c.source.name.lower() for path in masks)
     ]
     result = plan.lacks or (
-        "all of its columns are masked" if not columns else _result_in_bigquery(resources, plan, charge)
+        "all of its columns are masked" if not columns else _result_in_bigquery(resources, plan, columns, charge)
     )
     if isinstance(result, str):
         hive.query(f"SELECT * FROM {hiveql.table_name(name)} LIMIT 1", QuerySettings.AS_AN_ANALYST, job=True)
@@ -69,15 +70,10 @@ def prove(
 
 
 def _result_in_bigquery(
-    resources: CommandResources, plan: ViewPlan, charge: Callable[[int], None]
+    resources: CommandResources, plan: ViewPlan, columns: Sequence[Column], charge: Callable[[int], None]
 ) -> SourceTable | str:
     """Or why there is none to compare with."""
-    bigquery, view, masks = resources.systems.bigquery, plan.view, plan.translation.masks
-    fields = [
-        c.source
-        for c in plan.translation.columns
-        if not any(p.partition(".")[0] == c.source.name.lower() for p in masks)
-    ]
+    bigquery, view, fields = resources.systems.bigquery, plan.view, [column.source for column in columns]
     try:
         bigquery.require_room_for_results(view)
         result = bigquery.result_of(

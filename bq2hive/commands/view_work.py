@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from bq2hive.commands.admission import Admission
 from bq2hive.commands.evidence import add_last_trouble
-from bq2hive.commands.outcomes import add_load, failed, outcome_for
+from bq2hive.commands.outcomes import PAUSED, add_load, failed, outcome_for
 from bq2hive.commands.view_proofs import prove
 from bq2hive.commands.viewing import Planned, Views
 from bq2hive.core.errors import Bq2HiveError, Failed, Refused
@@ -168,7 +168,7 @@ def described(request: TableRequest, plan: Planned) -> Outcome:
     if plan.action == "none":
         is_paused = ledger and ledger.paused
         outcome.status = "skipped" if is_paused else "unchanged"
-        outcome.why = "paused by a rollback; `rollback --release` ends that" if is_paused else ""
+        outcome.why = PAUSED if is_paused else ""
         return outcome
     outcome.rows = outcome.rows_read = outcome.proved = outcome.encoding = None
     outcome.notes, outcome.frozen_copy = [], False

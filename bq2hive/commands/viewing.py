@@ -34,6 +34,7 @@ class Views:
     def __init__(self, resources: CommandResources, manifest: Manifest, force: bool = False) -> None:
         self.resources, self._manifest, self.force = resources, manifest, force
         self._foreseen: dict[Target, InHive] = {}
+        self._are_wanted = any(options.may_make_a_view for options in (manifest.defaults, *manifest.tables))
 
     @cached_property
     def _everything(self) -> list[TableRequest]:
@@ -54,7 +55,7 @@ class Views:
             return False
 
         found = dict[Target, bool]()
-        if wanted := [one for one in requests if one.options.views != "copy" or one.options.view_sql]:
+        if wanted := [one for one in requests if one.options.may_make_a_view]:
             with suppress(Failed):
                 survey = self._survey
                 found = {one.target: is_one(one) for one in wanted}
@@ -70,7 +71,7 @@ class Views:
 
     def foresee(self, plans: Iterable[TablePlan | Planned]) -> None:
         """For a preview: later views are planned as if these had been carried out."""
-        for plan in plans:
+        for plan in plans if self._are_wanted else ():
             if isinstance(plan, TablePlan):
                 self._foreseen[plan.request.target] = views.as_planned(plan)
             elif isinstance(plan, ViewPlan) and plan.action != "none":
@@ -153,12 +154,10 @@ class Views:
         self, plans: Sequence[TablePlan | Bq2HiveError], selected: Sequence[TableRequest]
     ) -> list[TablePlan | Bq2HiveError]:
         """Refuses each table whose load would leave one of the manifest's views broken."""
+        if self.force or not self._are_wanted:
+            return list(plans)
         changing = {plan.request.target for plan in plans if isinstance(plan, TablePlan) and views.loses_columns(plan)}
-        if (
-            self.force
-            or not changing
-            or not any(e.views != "copy" or e.view_sql for e in (self._manifest.defaults, *self._manifest.tables))
-        ):
+        if not changing:
             return list(plans)
         catalog, ahead = Catalog(self.resources.systems.hive), Views(self.resources, self._manifest)
         ahead.foresee(plans)

@@ -164,6 +164,10 @@ class Options(Section):
     def withheld(self) -> set[str]:
         return {*self.mask, *(path.lower() for path in self.exclude)}
 
+    @property
+    def may_make_a_view(self) -> bool:
+        return self.views != "copy" or bool(self.view_sql)
+
     def check_together(self) -> None:
         """Rules that hold only once an entry and the defaults are combined."""
         if self.mode == "merge" and not self.keys:

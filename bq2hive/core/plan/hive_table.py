@@ -72,6 +72,10 @@ class Finished(Refused):
         self.ledger, self.complete = ledger, ledger.finished.complete
 
 
+def is_set_to_purge(properties: Mapping[str, str]) -> bool:
+    return properties.get("external.table.purge", "").lower() == "true"
+
+
 def require_unfinished(table: HiveTable) -> None:
     if table.ledger and table.ledger.finished:
         raise Finished(table.ledger)

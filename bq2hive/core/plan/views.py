@@ -82,7 +82,6 @@ class ViewPlan:
         declared = Layout(columns).definition("").columns
         shown = {column.source.name.lower() for column in columns}
         withheld = {
-            *options.mask,
             *options.withheld,
             *(f.name.lower() for f in self.view.fields if options.columns and f.name.lower() not in shown),
         }

@@ -14,7 +14,7 @@ from bq2hive.core.model.types import columns_from
 from bq2hive.core.plan import guard
 from bq2hive.core.plan.changes import Change, CombinePartitions, RebuildTable, Write, find
 from bq2hive.core.plan.folders import hidden
-from bq2hive.core.plan.hive_table import AddedPartition, HiveEdits, HiveTable, Tied
+from bq2hive.core.plan.hive_table import AddedPartition, HiveEdits, HiveTable, Tied, is_set_to_purge
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import Load, Partition, files_signature
 from bq2hive.core.values.partitions import Values
@@ -140,7 +140,7 @@ def _edits_to_the_definition(load: Load, found: Description, properties: Mapping
     }
     if _edited(ours.comment, found.comment):
         comments[""] = found.comment
-    purges = not found.external or properties.get("external.table.purge", "").lower() == "true"
+    purges = not found.external or is_set_to_purge(properties)
     return HiveEdits(
         added_columns=found.columns[len(ours.columns) :],
         altered_columns=tuple(dict.fromkeys(altered)),

@@ -121,9 +121,10 @@ class ViewSurvey:
     def _translated(
         self, request: TableRequest, view: SourceTable, in_hive: WhereInHive, lacks: list[str]
     ) -> Translation:
-        options, targets = request.options, {name: one.target for name, one in self._requests.items()}
+        options = request.options
 
         def files() -> dict[str, str]:
+            targets = {name: one.target for name, one in self._requests.items()}
             return {
                 "bigquery.sql": view.view_sql,
                 "draft.sql": draft(view, targets | {one.source: one.target for one in self._requests.values()}),
