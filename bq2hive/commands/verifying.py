@@ -1,4 +1,4 @@
-"""`verify`: reads the source again and compares it with what Hive computes from the published table."""
+"""`verify`: compares the digests of the source with those that Hive computes from the published table."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ from bq2hive.core.sizes import counted, size_text
 from bq2hive.core.stored.ledger import Verdict
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.check import verify
-from bq2hive.steps.extract.extract import Extraction
+from bq2hive.steps.check.in_bigquery import DigestQuery
+from bq2hive.steps.extract.extract import Extraction, map_all
 from bq2hive.steps.extract.write import WriteSpec
 from bq2hive.steps.survey.catalog import look_at
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)
+_QUERIES_AT_ONCE = 8
 
 
 def verify_tables(
@@ -39,8 +41,10 @@ def verify_tables(
     selection = resources.select(manifest, tables)
     of_tables, of_views = (views := Views(resources, manifest)).as_published(selection.requests)
     outcomes, work = plan_verification(resources, manifest, of_tables)
-    size = size_text(sum(outcome.bytes_to_read for outcome, _ in work))
-    log.info("Verifying %s reads %s from BigQuery again", counted(len(work), "table"), size)
+    size, queried = (size_text(sum(getattr(one, name) for one, _ in work)) for name in ("bytes_to_read", "query_bytes"))
+    log.info(
+        "Verifying %s reads %s from BigQuery again, and has it scan %s", counted(len(work), "table"), size, queried
+    )
     if not dry_run:
         resources.progress.planned([outcome for outcome, _ in work])
         resources.for_each(work, partial(verify_table, resources), "verify")
@@ -62,7 +66,8 @@ def plan_verification(
             continue
         outcomes.append(outcome := described(plan))
         outcome.status, outcome.action, outcome.why = "planned", "verify", ""
-        outcome.bytes_to_read = sum(unit.bytes for unit in plan.units.values())
+        outcome.query_bytes = sum(query.read.bytes for query in _digest_queries(plan))
+        outcome.bytes_to_read = sum(unit.bytes for unit in plan.units.values()) - outcome.query_bytes
         outcome.rows = outcome.rows_read = plan.published.rows if plan.published else None
         if plan.published is None:
             outcome.fail(Failed("The table has not been published.", "Run it first.", "not_published"))
@@ -106,8 +111,38 @@ def verify_table(resources: CommandResources, outcome: Outcome, plan: TablePlan)
     retried(resources.site.tuning, partial(_verify, resources, outcome, plan))
 
 
+def _digest_queries(plan: TablePlan) -> list[DigestQuery]:
+    """None for a table that is sure to differ, and would then be downloaded whole."""
+    load, counts = plan.published, [unit.rows for unit in plan.units.values()]
+    is_counted = None not in counts and not plan.request.options.where
+    if load is None or (is_counted and not plan.layout.aligned and sum(filter(None, counts)) != load.rows):
+        return []
+    reads, columns = reads_of(plan, plan.units, plan.request.options.where or ""), verify.compared_columns(plan)
+    return [
+        query for read in reads if (query := DigestQuery(read, plan.layout, columns)).is_worthwhile(plan.facts.site)
+    ]
+
+
+def _source_digests(
+    resources: CommandResources, outcome: Outcome, plan: TablePlan, read: verify.ReadAgain
+) -> tuple[verify.Digests, set[str]]:
+    """With the units whose digests BigQuery took."""
+    total, queried, queries = Written(), set[str](), _digest_queries(plan)
+    bigquery, snapshot_ms = resources.systems.bigquery, plan.facts.snapshot_ms
+    with ThreadPoolExecutor(_QUERIES_AT_ONCE) as pool:
+        answers = map_all(pool, lambda query: query.run_unless_refused(bigquery, snapshot_ms), queries)
+    for query, digests in zip(queries, answers, strict=True):
+        if digests is not None:
+            total.add(Written(digests=digests))
+            queried.update(unit.id for unit in query.read.units)
+            resources.advance(outcome, sum(digest.rows for digest in digests.values()), 0)
+    total.add(read("rows", plan.units.keys() - queried))
+    return total.digests, queried
+
+
 def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> None:
     load, layout, where = plan.published, plan.layout, plan.request.options.where or ""
+    downloaded: set[str] = set()
     assert load
 
     def read(
@@ -116,6 +151,8 @@ def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> N
         columns, masking = verify.compared_columns(plan), resources.masking(plan)
         spec = WriteSpec(columns, layout.inputs, layout.keys, digests=digests, masking=masking, labels=tuple(labels))
         extraction = Extraction(spec, None, plan.facts.snapshot_ms, partial(resources.advance, outcome))
+        downloaded.update(units)
+        outcome.bytes_to_read = sum(plan.units[unit].bytes for unit in downloaded)
         return resources.extractor.extract(reads_of(plan, units, where), extraction)
 
     wanted = (hive_columns_of(layout.columns), layout.masks, layout.keys, where)
@@ -123,10 +160,13 @@ def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> N
         cause = "Its schema or manifest entry has changed since the load. Run again first."
         verdict = verify.Comparison("source_changed", cause)
     else:
-        with resources.stage(outcome, "verify"):
-            source = read("rows", plan.units).digests
+        hive = resources.systems.hive
+        with resources.stage(outcome, "verify"), ThreadPoolExecutor(1) as beside:
+            in_hive = beside.submit(verify.digests_in_hive, hive, plan, load)
+            source, queried = _source_digests(resources, outcome, plan, read)
+            source = verify.confirmed(plan, source, in_hive.result(), queried, read)
             outcome.rows_read = sum(digest.rows for digest in source.values())
-            verdict = verify.compare(resources.systems.hive, plan, load, source, read)
+            verdict = verify.compare(hive, plan, load, source, in_hive.result(), read)
     outcome.status, outcome.examples = verdict.status, verdict.examples
     if verdict.status == "verified":
         kept = [counted(len(plan.retained), "kept partition")] if plan.retained and layout.aligned else []

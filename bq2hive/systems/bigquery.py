@@ -16,6 +16,7 @@ from google.auth.credentials import Credentials
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model.schema import Routine, SourceTable, TableName
+from bq2hive.core.plan.costs import LEAST_BILLED
 from bq2hive.core.sizes import size_text
 from bq2hive.core.sql import googlesql
 from bq2hive.core.stored.ledger import new_id
@@ -31,7 +32,6 @@ Dataset = tuple[str, str]
 _TIMEOUT = 120
 # bq2hive decides what is tried again, and the client does not.
 _ONE_TRY: dict[str, Any] = {"retry": None, "timeout": _TIMEOUT}
-_LEAST_BILLED = 10 << 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Estimate:
 
     @property
     def billed(self) -> int:
-        return max(self.bytes or 0, _LEAST_BILLED * max(1, len(self.tables)))
+        return max(self.bytes or 0, LEAST_BILLED * max(1, len(self.tables)))
 
 
 class BigQuery:

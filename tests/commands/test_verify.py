@@ -140,3 +140,41 @@ def test_a_merged_table_is_checked_although_its_source_has_deleted_rows(rig):
     outcome = rig.verify(**merge)["t"]
     assert outcome.status == "differs" and outcome.examples.startswith("only in BigQuery: id = 4711")
     assert "4711" not in outcome.error
+
+
+LARGE = "id INT64, d DATE, f FLOAT64, n NUMERIC, t TIMESTAMP, tags ARRAY<STRING>"
+# At such a price BigQuery takes the digests of even a tiny table.
+COSTLY_EGRESS = {"prices": {"egress_per_gib": 10**6}}
+
+
+def test_bigquery_takes_the_digests_unless_a_download_is_cheaper(rig):
+    rig.load("t", LARGE, 60_000, **by_day("d"))
+    rig.load("tiny", LARGE, 10)
+    rig.publish()
+    for table, site, downloads in (("t", {}, 0), ("tiny", {}, 1), ("t", {"prices": {"reader_in_google": True}}, 1)):
+        before = rig.calls("create_read_session")
+        outcome = rig.verify(table, site=site)[table]
+        assert (outcome.status, rig.calls("create_read_session") - before) == ("verified", downloads)
+        assert (outcome.bytes_to_read > 0, outcome.query_bytes > 0) == (downloads, not downloads)
+
+
+def test_only_the_partition_whose_digest_differs_is_downloaded(rig):
+    rig.load("t", COLUMNS, source_rows(), **by_day("d"))
+    rig.publish(format="parquet")
+    path = next(file for file in rig.files("t") if "d=2024-01-02" in file)
+    rig.hadoop("fs", "-rm", path)
+    rig.sql("REFRESH TABLE t")
+    outcome = rig.verify(format="parquet", site=COSTLY_EGRESS)["t"]
+    assert outcome.status == "differs" and "d=2024-01-02: Hive has 0 rows and BigQuery 4" in outcome.error
+    assert 0 < outcome.bytes_to_read < outcome.query_bytes
+
+
+def test_a_wrong_digest_from_bigquery_condemns_no_sound_copy(rig):
+    rig.load("t_20240101", "id INT64, s STRING", [{"id": 1, "s": "a"}])
+    rig.load("t_20240102", "id INT64, s STRING, more ARRAY<STRUCT<f FLOAT64>>", [{"s": "b", "more": [{"f": 0.5}]}])
+    rig.publish()
+    for broken, downloads in (([], 0), (["digests"], 2)):
+        rig.google_rules(broken=broken)
+        before = rig.calls("create_read_session")
+        assert [outcome.status for outcome in rig.verify(site=COSTLY_EGRESS).values()] == ["verified"]
+        assert rig.calls("create_read_session") - before == downloads

@@ -73,6 +73,14 @@ def values(tables: Tables) -> None:
     _round_trip(tables, _FOR_THE_ARROW_READER)
 
 
+def digests(tables: Tables) -> None:
+    samples = [sample for sample in _FOR_EVERY_READER if sample.field["type"] not in ("JSON", "GEOGRAPHY")]
+    samples.append(_sample("vast", "BIGNUMERIC", [_LOWEST_BIGNUMERIC, "0.5"]))
+    by_query, downloaded = tables.digests(_create(tables, samples))
+    if by_query != downloaded:
+        raise Broken("They differ from those of the downloaded rows, so `verify` pays for a download as well.")
+
+
 def column_names(tables: Tables) -> None:
     _round_trip(tables, [_sample("name-列 1", "STRING", ["x"])])
 
@@ -157,6 +165,7 @@ def bytes_cap(tables: Tables) -> None:
 
 TRIALS: dict[Callable[[Tables], None], str] = {
     values: "every type's hard values arrive exactly",
+    digests: "a query takes the same digests as a download",
     column_names: "a column with an unusual name is sent under that name",
     interval: "a query gives an INTERVAL's exact text",
     picoseconds: "a query gives a picosecond TIMESTAMP's exact text",
@@ -188,12 +197,16 @@ def _partitioned(tables: Tables) -> TableName:
 
 
 def _round_trip(tables: Tables, samples: Sequence[Sample]) -> None:
-    def rows(side: Callable[[Sample], Sequence[Any]]) -> list[Row]:
-        numbers = range(max(len(sample.loaded) for sample in samples))
-        return [{"id": n} | {s.field["name"]: side(s)[n % len(s.loaded)] for s in samples} for n in numbers]
+    _require_same(tables.read(_create(tables, samples)), _rows(samples, lambda sample: sample.staged))
 
-    name = tables.create([_ID, *(sample.field for sample in samples)], rows(lambda sample: sample.loaded))
-    _require_same(tables.read(name), rows(lambda sample: sample.staged))
+
+def _create(tables: Tables, samples: Sequence[Sample]) -> TableName:
+    return tables.create([_ID, *(sample.field for sample in samples)], _rows(samples, lambda sample: sample.loaded))
+
+
+def _rows(samples: Sequence[Sample], side: Callable[[Sample], Sequence[Any]]) -> list[Row]:
+    numbers = range(max(len(sample.loaded) for sample in samples))
+    return [{"id": n} | {s.field["name"]: side(s)[n % len(s.loaded)] for s in samples} for n in numbers]
 
 
 def _require_ids(readings: Sequence[Sequence[Row]], ids: Sequence[int]) -> None:

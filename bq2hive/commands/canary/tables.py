@@ -6,6 +6,7 @@ import io
 import json
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,11 +17,13 @@ from bq2hive.core.config.manifest import Entry
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.schema import SourceTable, TableName
-from bq2hive.core.plan.layout import build_layout
+from bq2hive.core.plan.layout import Layout, build_layout
 from bq2hive.core.plan.modes import Overwrite
-from bq2hive.core.plan.records import TableRequest
+from bq2hive.core.plan.records import TableRequest, Written
 from bq2hive.core.plan.units import Read, SourceUnit, plan_reads
 from bq2hive.core.values.encodings import ENCODINGS
+from bq2hive.steps.check.in_bigquery import DigestQuery
+from bq2hive.steps.check.verify import Digests
 from bq2hive.steps.deletion import NEVER_PUBLISHED
 from bq2hive.steps.extract.extract import Engine, Extraction, Extractor
 from bq2hive.steps.extract.filesink import FileSpec
@@ -100,6 +103,16 @@ class Tables:
             reads = [replace(read, bytes=slices * tuning.slice_bytes) for read in reads]
         return [self._staged(table, reads, engine, snapshot_ms) for engine in self.engines]
 
+    def digests(self, name: TableName) -> tuple[Digests, Digests]:
+        """Of a table with no partitions: as BigQuery takes them, and from its downloaded rows."""
+        snapshot_ms = self.now_ms(name)
+        (unit,) = self.units(name, snapshot_ms).values()
+        (read,) = plan_reads([unit], True, unit.table.fields, "", self.resources.site.tuning)
+        layout = _layout_of(unit.table)
+        extraction = Extraction(WriteSpec(layout.columns, digests="rows"), None, snapshot_ms, lambda *counts: None)
+        downloaded = self._extract(self.engines[0], [read], extraction).digests
+        return DigestQuery(read, layout, layout.columns).run(self.bigquery, snapshot_ms), downloaded
+
     def remove_everything(self) -> None:
         store, wave = self.resources.systems.store, self.resources.id
         self.bigquery.remove_temporary_tables()
@@ -108,24 +121,28 @@ class Tables:
 
     def _staged(self, table: SourceTable, reads: Sequence[Read], engine: Engine, snapshot_ms: int) -> list[Row]:
         resources, tuning = self.resources, self.resources.site.tuning
-        columns = build_layout(table, Entry(source=str(table.name), partition_by=[]), {}).columns
+        columns = _layout_of(table).columns
         names, encoding = tuple(column.name for column in columns), ENCODINGS["parquet-int64"]
         files = FileSpec(
             resources.id, f"{FOLDER}/{resources.id}", (), names, frozenset(), encoding, "snappy", tuning.file_bytes
         )
-        extractor = Extractor(self.bigquery, engine, tuning)
-        try:
-            written = extractor.extract(reads, Extraction(WriteSpec(columns), files, snapshot_ms, lambda *counts: None))
-        finally:
-            extractor.close()
+        written = self._extract(engine, reads, Extraction(WriteSpec(columns), files, snapshot_ms, lambda *counts: None))
         rows = []
         for file in written.files:
             with resources.systems.store.open(f"{resources.id}/{file.path}") as staged:
                 rows += pq.read_table(staged).rename_columns([column.source.name for column in columns]).to_pylist()
         return sorted(rows, key=lambda row: row["id"] or 0)
 
+    def _extract(self, engine: Engine, reads: Sequence[Read], extraction: Extraction) -> Written:
+        with closing(Extractor(self.bigquery, engine, self.resources.site.tuning)) as extractor:
+            return extractor.extract(reads, extraction)
+
     def _write(self, permission: str, action: Any) -> Any:
         try:
             return self.bigquery.with_client("Making a test table", f"bigquery.{permission}", action)
         except Failed as error:
             raise CouldNotSetUp(error.cause, error.remedy, error.reason) from error
+
+
+def _layout_of(table: SourceTable) -> Layout:
+    return build_layout(table, Entry(source=str(table.name), partition_by=[]), {})

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bq2hive.core.config.site import GIB, Site
+from bq2hive.core.config.site import GIB, Prices, Site
 from bq2hive.core.stored.outcome import Outcome
 
 _TIB = 1024 * GIB
+LEAST_BILLED = 10 << 20
+"""For each table of a query."""
+_USUAL_COMPRESSION = 5
 
 
 def estimate(outcome: Outcome, site: Site, route: str) -> dict[str, float]:
@@ -41,3 +44,9 @@ def totals(outcomes: Sequence[Outcome], site: Site, space_left: int | None) -> d
         "hdfs_bytes_needed": size * site.prices.hdfs_replication,
         "hdfs_bytes_left": space_left,
     }
+
+
+def query_is_cheaper(size: int, prices: Prices) -> bool:
+    """Whether a query over so many bytes costs less than downloading them."""
+    egress = 0 if prices.reader_in_google else size / _USUAL_COMPRESSION / GIB * prices.egress_per_gib
+    return max(size, LEAST_BILLED) / _TIB * prices.query_per_tib < size / _TIB * prices.read_per_tib + egress

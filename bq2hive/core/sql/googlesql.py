@@ -125,7 +125,7 @@ def count_by_unit(table: SourceTable, snapshot_ms: int | None) -> str:
     else:
         field = table.field(by.column)
         assert field
-        unit = f"FORMAT_DATETIME('{_ID_FORMATS[by.unit]}', {_wall_clock(field, column)})"
+        unit = f"FORMAT_DATETIME('{_ID_FORMATS[by.unit]}', {wall_clock(field, column)})"
     source = _source(table, any_partition(table), snapshot_ms)
     return (
         f"SELECT IF({_outside_partitions(table)}, '{REST}', {unit}) AS unit, COUNT(*) AS row_count {source} GROUP BY 1"
@@ -174,7 +174,7 @@ def search_hazards(
         for child in column.fields if field.type == "STRUCT" else ():
             visit(child, field.fields, f"{value}.", f"{path}.", inner_place(place, False), unnests)
         for hazard in sorted(hazards):
-            test = _holds(hazard.kind, column.family, _wall_clock(field, value), zone)
+            test = _holds(hazard.kind, column.family, wall_clock(field, value), zone)
             if test and hazard.place == in_table(place, has_nested):
                 example = f"IF({test}, {_as_text(field, value)}, NULL)"
                 for unnest in reversed(unnests):
@@ -187,7 +187,7 @@ def search_hazards(
     return f"SELECT {', '.join(items)} {_source(table, condition, snapshot_ms)}", searched
 
 
-def _wall_clock(field: Field, value: str) -> str:
+def wall_clock(field: Field, value: str) -> str:
     return {"TIMESTAMP": f"DATETIME({value}, 'UTC')", "DATE": f"DATETIME({value})"}.get(field.type, value)
 
 
@@ -199,17 +199,17 @@ def _time_literal(kind: str, text: str) -> str:
     return f"{kind} {literal(f'{text}+00' if kind == 'TIMESTAMP' else text)}"
 
 
-def _holds(kind: str, family: str, wall_clock: str, zone: str | None) -> str | None:
+def _holds(kind: str, family: str, clock: str, zone: str | None) -> str | None:
     if kind == CLOCK_GAP and family == "timestamp" and zone:
-        near = f"IF(EXTRACT(YEAR FROM {wall_clock}) BETWEEN 1900 AND 9998, {wall_clock}, NULL)"
-        return f"DATETIME(TIMESTAMP({near}, {literal(zone)}), {literal(zone)}) != {wall_clock}"
+        near = f"IF(EXTRACT(YEAR FROM {clock}) BETWEEN 1900 AND 9998, {clock}, NULL)"
+        return f"DATETIME(TIMESTAMP({near}, {literal(zone)}), {literal(zone)}) != {clock}"
     span = TIME_SPANS.get(kind)
     if span is None or span.family != family:
         return None
     scale = DAY_MICROS if family == "date" else 1
     first, last = (EPOCH + timedelta(microseconds=time) for time in (span.first * scale, span.end * scale - 1))
-    test = f"{wall_clock} BETWEEN DATETIME '{first.isoformat(' ')}' AND DATETIME '{last.isoformat(' ')}'"
-    return f"{test} AND DATETIME_TRUNC({wall_clock}, SECOND) != {wall_clock}" if span.only_fractions else test
+    test = f"{clock} BETWEEN DATETIME '{first.isoformat(' ')}' AND DATETIME '{last.isoformat(' ')}'"
+    return f"{test} AND DATETIME_TRUNC({clock}, SECOND) != {clock}" if span.only_fractions else test
 
 
 def _with_casts(field: Field, value: str, depth: int) -> str:
@@ -226,11 +226,16 @@ def _with_casts(field: Field, value: str, depth: int) -> str:
     return f"ARRAY(SELECT {cast} FROM UNNEST({value}) AS {element} WITH OFFSET AS place_{depth} ORDER BY place_{depth})"
 
 
-def _source(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
+def rows_of(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
+    """What follows FROM."""
     pinned = f" FOR SYSTEM_TIME AS OF TIMESTAMP_MILLIS({snapshot_ms})" if snapshot_ms and table.kind == "TABLE" else ""
     # A table's name stands for its whole row, and hides a column of that name.
     alias = " AS bq2hive_source" if table.field(table.name.table) else ""
-    return f"FROM {table_name(table.name)}{alias}{pinned}" + (f" WHERE {condition}\n" if condition else "")
+    return f"{table_name(table.name)}{alias}{pinned}" + (f" WHERE {condition}\n" if condition else "")
+
+
+def _source(table: SourceTable, condition: str, snapshot_ms: int | None) -> str:
+    return f"FROM {rows_of(table, condition, snapshot_ms)}"
 
 
 def _outside_partitions(table: SourceTable) -> str:

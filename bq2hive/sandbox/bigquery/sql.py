@@ -21,7 +21,7 @@ from sqlglot import exp
 from bq2hive.core.model.schema import PARTITION_TIME, Field, SourceTable, TableName, walk
 from bq2hive.core.values.arrays import map_leaves, map_table_leaves
 from bq2hive.core.values.arrow_fields import field_from_arrow
-from bq2hive.sandbox.bigquery import zetasql
+from bq2hive.sandbox.bigquery import duckdb_gaps, zetasql
 from bq2hive.sandbox.bigquery.access import masked, open_table
 from bq2hive.sandbox.bigquery.routines import Function, with_calls_spelt_out
 from bq2hive.sandbox.bigquery.store import Store, Version
@@ -31,7 +31,7 @@ from bq2hive.sandbox.rules import Rules
 from bq2hive.sandbox.webserver import ApiError
 
 _database = duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
-_database.execute("CREATE MACRO farm_fingerprint(text) AS (hash(text) >> 1)::BIGINT")
+_database.execute(";".join(f"CREATE MACRO {macro}" for macro in duckdb_gaps.MACROS))
 _SUFFIX = "_TABLE_SUFFIX"
 
 
@@ -62,6 +62,8 @@ class Query:
             _let_the_name_hide_a_column(table, rows.column_names)
             table.replace(exp.to_table(alias).as_(table.alias or table.name, quoted=True))
         self._spell_texts(tree)
+        for hashed in tree.find_all(exp.MD5) if "digests" in self.rules.broken else ():
+            hashed.set("this", exp.Upper(this=hashed.this))
         for variable in [one for one in tree.find_all(exp.Parameter) if one.sql("bigquery") == "@@time_zone"]:
             variable.replace(exp.Literal.string(self.rules.time_zone))
         computed = {item.alias_or_name for item in tree.find_all(exp.Alias) if not isinstance(item.this, exp.Column)}
@@ -237,14 +239,7 @@ def _evaluate(tree: exp.Expr, inputs: dict[str, pa.Table], zone: str = "UTC") ->
         cursor.execute("SET SESSION TimeZone = ?", [zone])  # a cursor starts in the machine's
         for name, rows in inputs.items():
             cursor.register(name, rows)
-        return pa.table(cursor.sql(tree.transform(_with_its_zone).sql(dialect="duckdb")))
-
-
-def _with_its_zone(node: exp.Expr) -> exp.Expr:
-    """For TIMESTAMP_MILLIS and TIMESTAMP_MICROS, DuckDB gives a time with no zone."""
-    if isinstance(node, exp.UnixToTime) and node.args.get("scale") in (exp.UnixToTime.MILLIS, exp.UnixToTime.MICROS):
-        return exp.Anonymous(this="timezone", expressions=[exp.Literal.string("UTC"), node.copy()])
-    return node
+        return pa.table(cursor.sql(tree.transform(duckdb_gaps.mended).sql(dialect="duckdb")))
 
 
 def _milliseconds(moment: exp.Expr) -> int:

@@ -42,7 +42,9 @@ def _unpacked(number: int, parts: Sequence[tuple[str, int]]) -> dict[str, Any]:
 def _decimals(scale: int) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
     def encode(value: Decimal) -> str:
         number = int(value.scaleb(scale, _EXACT))
-        return base64.b64encode(number.to_bytes(number.bit_length() // 8 + 1, "little", signed=True)).decode()
+        return base64.b64encode(
+            number.to_bytes(max(number, ~number).bit_length() // 8 + 1, "little", signed=True)
+        ).decode()
 
     return encode, lambda text: Decimal(int.from_bytes(base64.b64decode(text), "little", signed=True)).scaleb(
         -scale, _EXACT

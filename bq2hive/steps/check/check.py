@@ -13,7 +13,8 @@ from bq2hive.core.plan.operations import CheckDigests
 from bq2hive.core.plan.records import Written
 from bq2hive.core.sizes import a_few
 from bq2hive.core.sql import hiveql, rewrite_sql
-from bq2hive.core.sql.digest import Digest, digest_query
+from bq2hive.core.sql.digest import Digest
+from bq2hive.core.sql.digest_query import digest_query
 from bq2hive.core.sql.readback import Sample, hash_values
 from bq2hive.core.values.partitions import DEFAULT_PARTITION, Values, describe, parse_name, sort_key
 from bq2hive.systems.hive import Hive, QuerySettings

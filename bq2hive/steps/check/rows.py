@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from bq2hive.core.model.types import Column
-from bq2hive.core.sql.digest import ROW_HASH, row_hash_query
+from bq2hive.core.sql.digest import ROW_HASH
+from bq2hive.core.sql.digest_query import row_hash_query
 from bq2hive.core.values.textforms import shown
 from bq2hive.systems.hive import Hive, QuerySettings
 

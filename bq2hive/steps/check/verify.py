@@ -50,10 +50,23 @@ def compared_columns(plan: TablePlan) -> tuple[Column, ...]:
     return only_paths(plan.layout.columns, in_source) if plan.table.stored else plan.layout.columns
 
 
-def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, read: ReadAgain) -> Comparison:
+def digests_in_hive(hive: Hive, plan: TablePlan, load: Load) -> Digests:
+    rows = hiveql.table_name(plan.request.target)
+    return check.hive_digests(hive, rows, load.definition.key_names, compared_columns(plan))
+
+
+def confirmed(plan: TablePlan, source: Digests, found: Digests, queried: Collection[str], read: ReadAgain) -> Digests:
+    """BigQuery's own digests are trusted only where they match. The `queried` units that do not are downloaded."""
+    units = _units_of(plan, wrong) if (wrong := check.differing(source, found)) else set()
+    if units.isdisjoint(queried):
+        return source
+    others = {v: digest for v, digest in source.items() if plan.layout.aligned and unit_of(plan.table, v) not in units}
+    return others | read("rows", units).digests
+
+
+def compare(hive: Hive, plan: TablePlan, load: Load, source: Digests, found: Digests, read: ReadAgain) -> Comparison:
     """`plan` says which units have changed since `load`."""
     target, keys = plan.request.target, load.definition.key_names
-    found = check.hive_digests(hive, hiveql.table_name(target), keys, compared_columns(plan))
     # BigQuery no longer has the kept rows, so all that can be compared is their count with the ledger's.
     kept_anywhere = bool(plan.retained) and not plan.layout.aligned
     kept = {p.values: p.rows for p in load.partitions if p.unit in plan.retained or kept_anywhere}
