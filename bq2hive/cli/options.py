@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bq2hive.core.model.names import Target
 
 EngineName = StrEnum("EngineName", "arrow spark")
-TransferName = StrEnum("TransferName", "distcp gsutil gcloud sftp")
+TransferName = StrEnum("TransferName", "auto distcp gsutil gcloud sftp")
 FormatName = StrEnum("FormatName", "auto parquet orc")
 
 ManifestFile = Annotated[Path, typer.Argument(metavar="MANIFEST", help="Which tables: YAML, CSV or a list of names.")]

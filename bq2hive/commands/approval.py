@@ -15,8 +15,10 @@ from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import read_text
 from bq2hive.core.errors import Refused, UsageError
 from bq2hive.core.model.names import Target
+from bq2hive.core.sizes import size_text
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome, Result
+from bq2hive.systems.cluster import MOST_WITHOUT_A_JOB
 
 VERSION = 1
 _FILES = ("plan.json", "hive.sql", "copy.sh")
@@ -136,7 +138,11 @@ def _copy_commands(result: Result, resources: CommandResources) -> str:
     if site.lacks_for_files():
         return "# Nothing is copied: on the JDBC route the rows travel in the INSERT statements of hive.sql.\n"
     cluster, size = resources.systems.cluster, result.totals["bytes_to_read"]
-    if site.transfer == "distcp":
+    if site.transfer == "auto":
+        lines.append(
+            f"# Up to {size_text(MOST_WITHOUT_A_JOB)} are copied by Hadoop's client on the master. Larger waves:"
+        )
+    if site.may_use_distcp:
         lines.append(cluster.distcp_command(f"{site.staging}/WAVE", site.distcp.maps, size))
     else:
         fetch = "tar -x -f - -C TEMP" if site.transfer == "sftp" else f"{cluster.download_command('TEMP')} < WAVE_FILES"

@@ -91,7 +91,7 @@ class CommandResources:
         def delete(uris: Collection[str], lease: RequireLease) -> None:
             self.files.delete(uris, NEVER_PUBLISHED, lease)
 
-        return Waves(self.site, self.systems.cluster, self.systems.store, delete)
+        return Waves(self.site, self.systems.cluster, self.systems.store, delete, lambda: self.systems.run_bytes)
 
     @once
     def engine(self) -> Engine:

@@ -96,7 +96,7 @@ class _Trials:
     def on_the_cluster(self, needs: Sequence[Need]) -> Denials:
         site, denials = self._site, Denials()
         by_files = any((need.request.options.route or site.route) == "files" for need in needs)
-        if by_files and site.transfer == "distcp" and site.distcp.queue:
+        if by_files and site.may_use_distcp and site.distcp.queue:
             with collecting(denials, Failed):
                 self._resources.systems.cluster.require_queue(site.distcp.queue)
         if any(need.hive_writes for need in needs) and _QUEUE_SETTINGS & site.hive.settings.keys():

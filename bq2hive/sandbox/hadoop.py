@@ -159,11 +159,13 @@ case "$1" in
   version) main=org.apache.hadoop.util.VersionInfo ;;
   queue) main=org.apache.hadoop.mapred.JobQueueClient ;;
   application) main="org.apache.hadoop.yarn.client.cli.ApplicationCLI application" ;;
-  *) echo "The sandbox has only: fs, dfs, distcp, dfsadmin, credential, version, queue, application" >&2; exit 1 ;;
+  *.*) main=$1 ;;
+  *) echo "The sandbox has no command $1" >&2; exit 1 ;;
 esac
 shift
 archive={shlex.quote(f"-XX:SharedArchiveFile={conf / _ARCHIVE}")}
-exec {shlex.join(java)} "${{HADOOP_CLASS_SHARING:-$archive}}" -Xlog:disable -Xmx1g $main "$@"
+more=${{HADOOP_CLASSPATH:+:$HADOOP_CLASSPATH}}
+exec {shlex.join(java)}"$more" "${{HADOOP_CLASS_SHARING:-$archive}}" -Xlog:disable -Xmx1g $main "$@"
 """
     for name in ("hadoop", "hdfs", "mapred", "yarn"):
         (root / "bin" / name).write_text(script)

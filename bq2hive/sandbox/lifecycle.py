@@ -154,7 +154,7 @@ def _start_servers(
             "key_file": "ssh/user_key",
             "known_hosts": "ssh/known_hosts",
         },
-        "transfer": "gsutil" if hive == "spark" else "distcp",
+        **({"transfer": "gsutil"} if hive == "spark" else {}),
         "warehouse": warehouse,
         "hive": {"host": LOOPBACK, "port": servers[-1].port} | login | one_at_a_time,
     }

@@ -24,6 +24,11 @@ def write_keys(folder: Path, port: int) -> None:
     (folder / "known_hosts").write_text(f"[{LOOPBACK}]:{port} {(folder / 'host_key.pub').read_text()}")
 
 
+class _Server(asyncssh.SSHServer):
+    def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> bool:
+        return dest_host == LOOPBACK
+
+
 async def _pump(source: Any, sink: Any) -> None:
     with contextlib.suppress(OSError, asyncssh.Error):
         while chunk := await source.read(1 << 16):
@@ -57,6 +62,7 @@ async def _serve(root: Path, port: int) -> None:
         port,
         server_host_keys=[root / "ssh" / "host_key"],
         authorized_client_keys=str(root / "ssh" / "user_key.pub"),
+        server_factory=_Server,
         process_factory=run,
         encoding=None,
         gss_host=None,

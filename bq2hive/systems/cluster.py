@@ -11,9 +11,10 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from posixpath import basename, dirname, normpath
-from typing import IO
+from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -25,17 +26,24 @@ from bq2hive.systems.shell import Finished, Shell
 from bq2hive.systems.storage import Store
 from bq2hive.systems.yarn_jobs import YarnJobs, with_process_id
 
+if TYPE_CHECKING:
+    from bq2hive.systems.resident_client import ResidentClient
+
 # By default a client sleeps 400 ms before it asks again whether a file that it closes is complete.
 _QUICK_CLOSE = {
     "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "5",
     "dfs.client.block.write.locateFollowingBlock.retries": "13",
 }
+_COMPOSITE_CRC = {"dfs.checksum.combine.mode": "COMPOSITE_CRC"}
+# About what one machine copies while YARN would start a job.
+MOST_WITHOUT_A_JOB, _MOST_FILES_WITHOUT_A_JOB = 2 << 30, 20_000
 _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
 _OLDEST_HADOOP = (2, 7)
 _MEGABYTE = 1 << 20
 _FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
-_FOLDERS_PER_MOVE = 200
+_FOLDERS_PER_MOVE, _MOVES_AT_ONCE = 200, 4
+_XARGS_COMMAND_FAILED = 123
 _BYTES_PER_FETCH = 1 << 30
 _LISTED = re.compile(r"(?m)^([d-])([rwxtT-]{9})\S*\s+\S+\s.*?\s(\d+) \d{4}-\d\d-\d\d \d\d:\d\d (.+)$")
 _QUEUE_REMEDY = "Have the SSH user added to the queue's acl_submit_applications, or name another `distcp.queue`."
@@ -70,16 +78,30 @@ class Cluster:
         self._site, self._shell, self.jobs = site, shell, YarnJobs(shell)
         self._umask: str | None = None
         self._has_fast_options = True
+        self._resident: ResidentClient | None = None
+        if site.transfer == "auto":
+            from bq2hive.systems import resident_client
+
+            self._resident = resident_client.ResidentClient(shell, site.master.temp_dir, self._resident_settings)
+
+    def close(self) -> None:
+        if self._resident:
+            self._resident.close()
+
+    def copies_without_a_job(self, files: int, size: int) -> bool:
+        """Whether so much starts at once, which makes it pointless to wait for more."""
+        is_small = size <= MOST_WITHOUT_A_JOB and files <= _MOST_FILES_WITHOUT_A_JOB
+        return bool(self._resident and self._resident.is_possible and is_small and not self._site.bandwidth)
 
     def prepare(self) -> None:
         """Fails early if a program is missing, and learns how private the warehouse is."""
-        programs = ["hadoop", *{"distcp": [], "sftp": ["tar"]}.get(self._site.transfer, [self._site.transfer])]
-        warehouse = shlex.quote(str(self._site.warehouse))
+        site, warehouse = self._site, shlex.quote(str(self._site.warehouse))
+        programs = ["hadoop", *([] if site.may_use_distcp else ["tar" if site.transfer == "sftp" else site.transfer])]
         script = "".join(f"command -v {name} >/dev/null || {{ echo missing {name}; exit 0; }}\n" for name in programs)
         listing = f"hadoop fs -ls -d {warehouse}"
-        output = self.run(
-            "Opening the warehouse", f"{script}{listing} || {{ hadoop fs -mkdir -p {warehouse} && {listing}; }}"
-        )
+        script += f"{listing} || {{ hadoop fs -mkdir -p {warehouse} && {listing}; }}"
+        found = self._resident and self._resident.fs(["-ls", "-d", str(site.warehouse)])
+        output = found.output if found and not found.status else self.run("Opening the warehouse", script)
         if missing := re.search(r"(?m)^missing (\w+)$", output):
             remedy = "Put it on the PATH of a non-interactive login, for instance with `master.setup: . /etc/profile`."
             raise Failed(f"`{missing[1]}` was not found on the master.", remedy, "missing_program")
@@ -89,8 +111,13 @@ class Cluster:
         denied = int("".join("1" if flag in "-T" else "0" for flag in listed[2]), 2)
         self._umask = f"{denied & 0o077 | 0o002:03o}"
 
+    def get_ready_to_copy(self) -> None:
+        if self._resident and not self._site.bandwidth:
+            self._resident.reach(str(self._site.staging))
+
     def require_supported_hadoop(self) -> None:
-        found = re.search(r"(?m)^Hadoop (\d+)\.(\d+)", self._shell.run("hadoop version").output)
+        told = (self._resident and self._resident.version()) or self._shell.run("hadoop version")
+        found = re.search(r"(?m)^Hadoop (\d+)\.(\d+)", told.output)
         if found and (int(found[1]), int(found[2])) < _OLDEST_HADOOP:
             oldest = ".".join(map(str, _OLDEST_HADOOP))
             raise Failed(f"The master has {found[0]}, and bq2hive needs {oldest}.", "Set `route: jdbc`.", "too_old")
@@ -123,15 +150,21 @@ class Cluster:
         options += ["-direct", "-numListstatusThreads", "40"] if fast else []
         return shlex.join(["hadoop", "distcp", *options, source, str(self._site.warehouse)])
 
-    def distcp(self, wave: str, source: str, files: int, size: int) -> None:
-        self._copy(
+    def copy_from_the_bucket(
+        self, wave: str, source: str, sizes: Mapping[str, int], without_a_job: bool = False
+    ) -> None:
+        """The files at these paths under `source`. Every way reaches the bucket with distcp's connector and login."""
+        files, size, warehouse = len(sizes), sum(sizes.values()), str(self._site.warehouse)
+        if self._resident and (without_a_job or self.copies_without_a_job(files, size)):
+            largest_first = sorted(sizes, key=lambda path: -sizes[path])
+            if finished := self._resident.copy(source, warehouse, largest_first):
+                return _require_success("Copying", finished)
+        if without_a_job:
+            command = ["hadoop", "fs", *self._distcp_defines({}), "-cp", "-f", f"{source}/*", warehouse]
+            return self._copy("hadoop fs -cp", wave, lambda _: shlex.join(command), lambda: ())
+        return self._copy(
             "distcp", wave, lambda fast: with_process_id(self.distcp_command(source, files, size, fast)), lambda: ()
         )
-
-    def copy_without_a_job(self, wave: str, source: str) -> None:
-        """For a few tiny files. It reaches the bucket with distcp's connector and login."""
-        command = ["hadoop", "fs", *self._distcp_defines({}), "-cp", "-f", f"{source}/*", str(self._site.warehouse)]
-        self._copy("hadoop fs -cp", wave, lambda _: shlex.join(command), lambda: ())
 
     def put_command(self, folder: str, fast: bool = True) -> str:
         options = [*self._defines({}), "-put", "-f", *(["-d", "-t", "8"] if fast else [])]
@@ -173,8 +206,7 @@ class Cluster:
     def crc32c(self, patterns: Sequence[str], files: int) -> dict[str, str | None]:
         """Each matching file's CRC32C as the file system reports it, or None where it offers none that compares."""
         checkers = min(8, math.ceil(files / _PATHS_PER_CHECKER)) if len(patterns) > 1 else 1
-        command = "hadoop fs -Ddfs.checksum.combine.mode=COMPOSITE_CRC -checksum"
-        output = self._for_paths("Checking the copied files", command, patterns, checkers)
+        output = self._fs("Checking the copied files", ["-checksum"], patterns, checkers)
         lines = (line.split("\t") for line in output.splitlines())
         return {
             path_of(line[0]): line[2].strip()[-8:].zfill(8) if line[1] == "COMPOSITE-CRC32C" else None
@@ -222,31 +254,28 @@ class Cluster:
 
     def listing(self, patterns: Sequence[str], options: str = "-d") -> dict[str, int | None]:
         """Each match's size by its path, with None for a folder. What does not exist is left out."""
-        output = self._for_paths("Listing the warehouse", f"hadoop fs -ls {options}", patterns)
-        return parse_listing(output)
+        return parse_listing(self._fs("Listing the warehouse", ["-ls", options], patterns))
 
     def remove(self, uris: Sequence[str]) -> None:
-        self._for_paths("Removing files", "hadoop fs -rm -r -f -skipTrash", [escape_glob(uri) for uri in uris])
+        self._fs("Removing files", ["-rm", "-r", "-f", "-skipTrash"], [escape_glob(uri) for uri in uris])
 
     def move(self, moves: Mapping[str, str]) -> None:
         """Renames folders. Those that keep their last name and share a parent go in one command."""
-        together, lines = defaultdict(list), []
+        together, commands = defaultdict(list), []
         for old, new in moves.items():
             if basename(old) == basename(new):
                 together[dirname(new)].append(escape_glob(old))
             else:
-                lines.append(shlex.join(["hadoop", "fs", "-mv", escape_glob(old), new]))
+                commands.append([escape_glob(old), new])
         for parent, folders in together.items():
-            batches = (
-                folders[start : start + _FOLDERS_PER_MOVE] for start in range(0, len(folders), _FOLDERS_PER_MOVE)
-            )
-            lines += [shlex.join(["hadoop", "fs", "-mv", *batch, parent]) for batch in batches]
-        make = shlex.join(["hadoop", "fs", *self._defines({}), "-mkdir", "-p"])
-        self._for_paths("Making folders", make, sorted({dirname(new) for new in moves.values()}))
-        self._for_paths("Moving folders", "-n 1 -P 4 sh -c", lines)
+            starts = range(0, len(folders), _FOLDERS_PER_MOVE)
+            commands += [[*folders[start : start + _FOLDERS_PER_MOVE], parent] for start in starts]
+        self._fs("Making folders", ["-mkdir", "-p"], sorted({dirname(new) for new in moves.values()}))
+        with ThreadPoolExecutor(_MOVES_AT_ONCE) as pool:
+            list(pool.map(lambda paths: self._fs("Moving folders", ["-mv"], paths), commands))
 
     def remove_if_empty(self, uris: Sequence[str]) -> None:
-        self._for_paths("Removing folders", "hadoop fs -rmdir --ignore-fail-on-non-empty", uris)
+        self._fs("Removing folders", ["-rmdir", "--ignore-fail-on-non-empty"], uris)
 
     def space_left(self) -> int | None:
         """The smaller of the warehouse's remaining quota and the file system's free space, before replication."""
@@ -257,17 +286,23 @@ class Cluster:
         limits = [int(line[3]) for line in lines if len(line) in (5, 8) and line[3].lstrip("-").isdigit()]
         return min(limits, default=None)
 
-    def _distcp_defines(self, more: Mapping[str, str]) -> list[str]:
+    def _resident_settings(self) -> dict[str, str]:
+        return self._settings(_COMPOSITE_CRC | {"io.file.buffer.size": str(_MEGABYTE // 8)} | self._of_distcp())
+
+    def _of_distcp(self) -> dict[str, str]:
         settings = self._site.distcp
         named = {"mapreduce.job.queuename": settings.queue}
         named["hadoop.security.credential.provider.path"] = settings.credential_provider
-        return self._defines(
-            {**more, **{key: value for key, value in named.items() if value}, **as_text(settings.settings)}
-        )
+        return {key: value for key, value in named.items() if value} | as_text(settings.settings)
+
+    def _settings(self, more: Mapping[str, str]) -> dict[str, str]:
+        return _QUICK_CLOSE | ({"fs.permissions.umask-mode": self._umask} if self._umask else {}) | dict(more)
+
+    def _distcp_defines(self, more: Mapping[str, str]) -> list[str]:
+        return self._defines({**more, **self._of_distcp()})
 
     def _defines(self, more: Mapping[str, str]) -> list[str]:
-        settings = _QUICK_CLOSE | ({"fs.permissions.umask-mode": self._umask} if self._umask else {}) | dict(more)
-        return [f"-D{key}={value}" for key, value in settings.items()]
+        return [f"-D{key}={value}" for key, value in self._settings(more).items()]
 
     def _copy(
         self, program: str, wave: str, script: Callable[[bool], str], given: Callable[[], Iterable[bytes]]
@@ -285,9 +320,21 @@ class Cluster:
                 return _require_success(f"Copying with {program}", finished)
             self._has_fast_options = False
 
-    def _for_paths(self, doing: str, command: str, paths: Sequence[str], processes: int = 1) -> str:
+    def _fs(self, doing: str, command: Sequence[str], paths: Sequence[str], processes: int = 1) -> str:
+        """The output of `hadoop fs`. A path may be absent, which the caller sees from that."""
         if not paths:
             return ""
+        if finished := self._resident and self._resident.fs([*command, *paths]):
+            has_run = bool(finished.errors)
+        else:
+            finished = self._in_new_jvms(["hadoop", "fs", *self._defines(_COMPOSITE_CRC), *command], paths, processes)
+            has_run = finished.status == _XARGS_COMMAND_FAILED
+        if not (has_run and all("No such file" in line or " WARN " in line for line in finished.errors)):
+            _require_success(doing, finished)
+        return finished.output
+
+    def _in_new_jvms(self, words: Sequence[str], paths: Sequence[str], processes: int) -> Finished:
+        command = shlex.join(words)
         script = f"xargs -0 {command}"
         if processes > 1:
             # Hadoop prints a line in pieces, so processes that shared one output would garble each other's.
@@ -295,12 +342,7 @@ class Cluster:
             script = "out=$(mktemp -d) || exit; trap 'rm -rf \"$out\"' EXIT\n"
             script += f'xargs -0 -P {processes} -n {math.ceil(len(paths) / processes)} sh -c {each} "$out"\n'
             script += 'status=$?; cat "$out"/*; exit $status'
-        finished = self._shell.run(script, ["\0".join(paths).encode()])
-        # xargs exits with 123 when a path is absent, which the caller sees from the output.
-        absent = finished.status == 123 and all("No such file" in line or " WARN " in line for line in finished.errors)
-        if not absent:
-            _require_success(doing, finished)
-        return finished.output
+        return self._shell.run(script, ["\0".join(paths).encode()])
 
     def run(self, doing: str, script: str, given: Iterable[bytes] = (), into: IO[bytes] | None = None) -> str:
         finished = self._shell.run(script, given, into)

@@ -108,11 +108,12 @@ class Connections:
         self._jobs.cancel()  # other statements go on, since they tidy up
         if "cluster" in vars(self):
             self.cluster.jobs.interrupt()
+            self.cluster.close()
         if "shell" in vars(self):
             self.shell.interrupt()
 
     def close(self) -> None:
-        for name in ("bigquery", "hive", "hive_for_lease", "hive_for_rows", "ssh"):
+        for name in ("bigquery", "hive", "hive_for_lease", "hive_for_rows", "cluster", "ssh"):
             if name in vars(self):
                 getattr(self, name).close()
         if "spark" in vars(self):

@@ -6,14 +6,15 @@ import contextlib
 import os
 import re
 import shlex
+import socket
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Protocol
 
 from bq2hive.core.config.site import Master
 from bq2hive.core.errors import interrupted
@@ -44,6 +45,20 @@ class Finished:
         return "\n".join(f"  {line}" for line in (shown if len(shown) <= 6 else [*shown[:3], *shown[-3:]]))
 
 
+@dataclass(frozen=True)
+class Running:
+    """`lines` are those of both outputs. `end` closes its input."""
+
+    lines: Iterator[bytes]
+    end: Callable[[], None]
+
+
+class Link(Protocol):
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, most: int, /) -> bytes: ...
+    def close(self) -> None: ...
+
+
 class Shell:
     def __init__(self, master: Master, ssh: SshConnection | None) -> None:
         self._ssh, self._interrupted = ssh, False
@@ -69,7 +84,7 @@ class Shell:
 
         `into` takes the script's output as bytes, however long it is. `watch` sees each line of its errors as it comes.
         """
-        self._stop_if_interrupted()
+        self.stop_if_interrupted()
         if self._ssh is None:
             return self._run_here(script, given, into, watch)
         channel = self._ssh.start(self.command(script))
@@ -79,16 +94,45 @@ class Shell:
             )
             status = channel.recv_exit_status()
             if status == -1 and not channel.get_transport().is_active():
-                self._stop_if_interrupted()
+                self.stop_if_interrupted()
                 raise self._ssh.lost()
         return Finished(status, output, errors)
+
+    def start(self, script: str, given: bytes) -> Running:
+        """For a script that goes on until its input ends."""
+        self.stop_if_interrupted()
+        if self._ssh is None:
+            near, far = socket.socketpair()
+            with far:
+                child = subprocess.Popen(
+                    shlex.split(self.command(script)), stdin=far.fileno(), stdout=far.fileno(), stderr=far.fileno()
+                )
+            threading.Thread(target=child.wait, daemon=True).start()
+        else:
+            near = self._ssh.start(self.command(script))
+            near.set_combine_stderr(True)
+
+        def end() -> None:
+            with contextlib.suppress(OSError, EOFError):
+                near.shutdown(socket.SHUT_WR)
+
+        with contextlib.suppress(OSError, EOFError):  # the script has ended, and its output tells why
+            near.sendall(given)
+        return Running(_lines_of(near), end)
+
+    def connect(self, port: int) -> Link:
+        """To the master's loopback."""
+        self.stop_if_interrupted()
+        if self._ssh:
+            return self._ssh.channel_to("127.0.0.1", port)
+        return socket.create_connection(("127.0.0.1", port))
 
     def interrupt(self) -> None:
         self._interrupted = True
         if self._ssh:
             self._ssh.close()
 
-    def _stop_if_interrupted(self) -> None:
+    def stop_if_interrupted(self) -> None:
         if self._interrupted:
             raise interrupted()
 
@@ -106,6 +150,11 @@ class Shell:
                 partial(os.read, child.stderr.fileno()),
             )
         return Finished(child.returncode, output, errors)
+
+
+def _lines_of(link: socket.socket) -> Iterator[bytes]:
+    with contextlib.suppress(OSError, EOFError), link, link.makefile("rb") as lines:
+        yield from lines
 
 
 def _exchange(

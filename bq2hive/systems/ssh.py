@@ -41,12 +41,15 @@ class SshConnection:
             raise self.lost(error) from error
         return channel
 
-    def connect_to(self, host: str, port: int) -> socket.socket:
-        """A real socket, as TLS needs one, whose other end is relayed to a host that the master can reach."""
+    def channel_to(self, host: str, port: int) -> paramiko.Channel:
         try:
-            channel = self._tunnel(self._transport(), host, port)
+            return self._tunnel(self._transport(), host, port)
         except (paramiko.SSHException, EOFError) as error:
             raise ConnectionError(f"the master cannot reach it ({error})") from error
+
+    def connect_to(self, host: str, port: int) -> socket.socket:
+        """A real socket, as TLS needs one, whose other end is relayed to a host that the master can reach."""
+        channel = self.channel_to(host, port)
         near, far = socket.socketpair()
         for source, sink in ((far, channel), (channel, far)):
             threading.Thread(target=_relay, args=(source, sink), daemon=True).start()

@@ -28,7 +28,7 @@ exit "${{status:-99}}"
 
 def install(root):
     cold, port = root / "bin/hdfs", processes.free_port()
-    java = shlex.split(re.search(r'(?m)^exec (.*?) "\$', cold.read_text())[1])
+    java = shlex.split(re.search(r'(?m)^exec (.*?)"\$', cold.read_text())[1])
     source = Path(__file__).with_name("WarmFsShell.java")
     processes.start(root, "fs_shell", port, [*java, "-Xmx1g", source, str(port)]).wait_until_listening()
     (root / "bin/hadoop").write_text(_CLIENT.format(cold=cold, port=port))

@@ -30,7 +30,7 @@ def _variable_name(name: str) -> str:
 
 
 Engine = Annotated[Literal["arrow", "spark"], AnyCase]
-Transfer = Annotated[Literal["distcp", "gsutil", "gcloud", "sftp"], AnyCase]
+Transfer = Annotated[Literal["auto", "distcp", "gsutil", "gcloud", "sftp"], AnyCase]
 Reader = Annotated[Literal["hive", "spark", "trino", "impala"], AnyCase]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Size = Annotated[ByteSize, Field(gt=0)]
@@ -251,7 +251,7 @@ class Site(Section):
     keep_staging: bool = False
     ssh: Ssh | None = None
     master: Master = Field(default_factory=Master)
-    transfer: Transfer = "distcp"
+    transfer: Transfer = "auto"
     distcp: Distcp = Field(default_factory=Distcp)
     bandwidth: Size | None = None
     """Bytes a second for all copies to the cluster together."""
@@ -284,6 +284,10 @@ class Site(Section):
     @property
     def needs_bucket(self) -> bool:
         return self.transfer != "sftp" or self.engine == "spark"
+
+    @property
+    def may_use_distcp(self) -> bool:
+        return self.transfer in ("auto", "distcp")
 
     @property
     def reaches_the_master(self) -> bool:

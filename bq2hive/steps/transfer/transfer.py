@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from posixpath import commonpath, dirname
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.errors import Failed, Transient
@@ -23,6 +24,9 @@ from bq2hive.systems.storage import Store
 # A wave closes when nobody is writing to it any more, or when its first finished table has waited this long.
 _LINGER_SECONDS = 20
 _QUIET_SECONDS = 0.05
+_EAGER_WAVES_AT_ONCE = 6
+# Files are at least this much smaller than BigQuery counts their rows, as a rule.
+_LEAST_COMPRESSION = 2
 
 
 @dataclass
@@ -52,7 +56,7 @@ class WaveMember:
         with self._lock:
             self._waiting_since = self._waiting_since if self._waiting else time.monotonic()
             self._waiting += files
-            due = time.monotonic() - self._waiting_since >= _LINGER_SECONDS
+            due = self._waves.is_eager or time.monotonic() - self._waiting_since >= _LINGER_SECONDS
             if due and self._waiting and (self._ahead is None or self._ahead.done()):
                 self._ahead, self._waiting = self._waves.send_ahead(self._wave, self._waiting), []
 
@@ -71,21 +75,36 @@ def _needs_no_lease() -> None:
 
 
 class Waves:
-    """`delete` removes files that this command made and has not published, if the lease that it is given allows."""
+    """`delete` removes files that this command made and has not published, if the lease that it is given allows.
+
+    `run_bytes` tells how much the command will read, if that is known.
+    """
 
     def __init__(
-        self, site: Site, cluster: Cluster, store: Store, delete: Callable[[Collection[str], Callable[[], None]], None]
+        self,
+        site: Site,
+        cluster: Cluster,
+        store: Store,
+        delete: Callable[[Collection[str], Callable[[], None]], None],
+        run_bytes: Callable[[], int | None] = lambda: None,
     ) -> None:
         self._site, self._cluster, self.store, self._delete = site, cluster, store, delete
         self._changed = threading.Condition()
         self._open: _Wave | None = None
-        alone = site.bandwidth or site.transfer != "distcp"
-        self._copying = threading.Semaphore(1 if alone else 2)
+        self._run_bytes = run_bytes
+        self._copying = threading.Semaphore(2 if site.may_use_distcp and not site.bandwidth else 1)
+        self._copying_eagerly = threading.Semaphore(_EAGER_WAVES_AT_ONCE)
         self._background, self._ahead = ThreadPoolExecutor(8, "tidy"), ThreadPoolExecutor(2, "ahead")
         self._prepared, self._supported = Once[None](), Once[None]()
-        self._background.submit(self.require_cluster)
+        self._background.submit(self._get_ready)
         self._shipper = Shipper(site, cluster, store)
         self._leftovers: dict[str, Callable[[], None]] = {}
+
+    @property
+    def is_eager(self) -> bool:
+        """A small run needs no job, so each table goes as soon as it can, while the others are still being read."""
+        size = self._run_bytes()
+        return size is not None and self._cluster.copies_without_a_job(0, size // _LEAST_COMPRESSION)
 
     def require_cluster(self) -> None:
         self._prepared.get(lambda: retried(self._site.tuning, self._cluster.prepare))
@@ -117,36 +136,45 @@ class Waves:
                 self._done_writing(wave, ())
 
     def deliver(self, wave: _Wave, files: Sequence[StagedFile]) -> set[str]:
-        """The first table to finish waits for the others and then copies for all of them."""
-        if self._done_writing(wave, files):
-            try:
-                self._gather(wave, time.monotonic() + _LINGER_SECONDS, close=False)
-                with self._copying:
-                    pass  # the wave stays open to more tables for as long as the link is busy
-                # A table that is still writing may need the link itself, for the probe, so it is not held meanwhile.
-                self._gather(wave, float("inf"), close=True)
+        """Returns the paths that would not arrive whole."""
+        try:
+            if files:
                 self.require_cluster()
-                if self._site.engine == "spark":  # a task that Spark repeated may have left files
-                    self.sweep(wave.id, "", wave.lease, keep={file.path for file in wave.files})
-                with self._copying:
-                    wave.lease()
-                    damaged = self._shipper.ship(
-                        wave.id,
-                        wave.files,
-                        wave.sent_ahead,
-                        lambda uris: self._delete(uris, wave.lease),
-                        wave.without_a_job,
-                    )
-                wave.damaged.set_result(damaged)
-            except BaseException as error:
-                wave.damaged.set_exception(error)
+        except BaseException:
+            self._done_writing(wave, ())
+            raise
+        if files and self.is_eager:
+            self._done_writing(wave, ())
+            return self._ship(wave, files, f"{commonpath([dirname(file.path) for file in files])}/")
+        if self._done_writing(wave, files):
+            self._deliver_for_all(wave)
         return wave.damaged.result() if files else set()
+
+    def _deliver_for_all(self, wave: _Wave) -> None:
+        """The first table to finish waits for the others and then copies for all of them."""
+        try:
+            self._gather(wave, time.monotonic() + _LINGER_SECONDS, close=False)
+            with self._link():
+                pass  # the wave stays open to more tables for as long as the link is busy
+            # A table that is still writing may need the link itself, for the probe, so it is not held meanwhile.
+            self._gather(wave, float("inf"), close=True)
+            wave.damaged.set_result(self._ship(wave, wave.files, ""))
+        except BaseException as error:
+            wave.damaged.set_exception(error)
+
+    def _ship(self, wave: _Wave, files: Sequence[StagedFile], folder: str) -> set[str]:
+        if self._site.engine == "spark":  # a task that Spark repeated may have left files
+            self.sweep(wave.id, folder, wave.lease, keep={file.path for file in files})
+        with self._link():
+            wave.lease()
+            remove, without_a_job = (lambda uris: self._delete(uris, wave.lease)), wave.without_a_job or self.is_eager
+            return self._shipper.ship(wave.id, files, wave.sent_ahead, remove, without_a_job)
 
     def send_ahead(self, wave: _Wave, files: Sequence[StagedFile]) -> Future[None]:
         """What fails here is copied with the rest, and everything is checked then."""
 
         def copy() -> None:
-            with self._copying:
+            with self._link():
                 wave.lease()
                 self._shipper.copy(wave.id, files)
             wave.sent_ahead.update(file.path for file in files)
@@ -175,6 +203,13 @@ class Waves:
         with suppress(Failed):  # `cleanup` finds what is left
             self._delete(self._leftovers, require_every_lease)
         self._background.shutdown()
+
+    def _get_ready(self) -> None:
+        self.require_cluster()
+        self._cluster.get_ready_to_copy()
+
+    def _link(self) -> threading.Semaphore:
+        return self._copying_eagerly if self.is_eager else self._copying
 
     def _done_writing(self, wave: _Wave, files: Sequence[StagedFile]) -> bool:
         with self._changed:
