@@ -61,6 +61,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # gRPC's fork handlers are for children that go on using it, and bq2hive's only start other programs.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # Arrow's allocator would hand each batch's memory back to the system, and fault it in again for the next.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     gc.set_threshold(50_000)  # by default Python searches its imports for garbage hundreds of times
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # cron may give an ASCII locale

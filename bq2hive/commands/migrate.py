@@ -69,13 +69,14 @@ class Migration:
 
     def _prepare(self) -> Choice:
         """Everything that can refuse the table before its data is paid for."""
-        plan, systems, profile_of = self._plan, self._resources.systems, self._resources.profile_of(self._plan)
+        plan, systems = self._plan, self._resources.systems
         preflight.require_settings(systems.hive, lambda: systems.bigquery, plan)
         preflight.require_types_fit(systems.hive, plan)
         if plan.needs_hive_to_write:
             preflight.require_true_rows(systems.hive, plan)
         if isinstance(plan.mode, Merge):
             preflight.require_unique_keys(systems.bigquery, plan)
+        profile_of = self._staging.profile_to_begin_with()
         choice, old = choose(plan, profile_of, {}), plan.builds_on
         # The plan may have been made before this Hive was probed.
         if old and choice.staged and resync.misreads_additions(plan, old, profile_of(False)):

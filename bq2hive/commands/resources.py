@@ -30,6 +30,7 @@ from bq2hive.steps.deletion import NEVER_PUBLISHED, Files
 from bq2hive.steps.extract.extract import ArrowEngine, Engine, Extractor
 from bq2hive.steps.probe.probe import FOLDER as PROBE_FOLDER
 from bq2hive.steps.probe.profiles import Profiles
+from bq2hive.steps.probe.shared import SharedProfiles
 from bq2hive.steps.publish.apply import RequireLease, apply
 from bq2hive.steps.publish.lease import Lease
 from bq2hive.steps.publish.publish import Publisher
@@ -56,7 +57,8 @@ class CommandResources:
         self.site, self.id, self.progress = site, new_id(), progress or Progress()
         self.systems = systems = Connections(site)
         self.state = State(site.state_dir, site.hive.address, writes)
-        self.profiles = Profiles(site, systems.hive, systems.hive_for_rows, self.state)
+        shared = SharedProfiles(site, lambda: systems.cluster, lambda: self.metastore_mark)
+        self.profiles = Profiles(site, systems.hive, systems.hive_for_rows, self.state, shared)
         self.lease = Lease(systems.hive_for_lease, self.id, site.tuning.lease_seconds)
         self.files = Files(site, systems.hive, lambda: systems.cluster, lambda: systems.store)
         listing = SharedListing(lambda: systems.cluster)
@@ -70,7 +72,7 @@ class CommandResources:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for name in ("extractor", "engine", "waves"):
+        for name in ("profiles", "extractor", "engine", "waves"):
             if name in vars(self):
                 getattr(self, name).close()
         with suppress(Failed):

@@ -11,7 +11,7 @@ from functools import partial
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.plan import loads
-from bq2hive.core.plan.choice import Choice, choose
+from bq2hive.core.plan.choice import Choice, ProfileOf, as_probed, choose, hazards_to_expect
 from bq2hive.core.plan.records import StagedFile, TablePlan, Written
 from bq2hive.core.stored.ledger import load_folder
 from bq2hive.core.stored.outcome import Outcome
@@ -24,9 +24,11 @@ from bq2hive.steps.extract.extract import Extraction, map_all
 from bq2hive.steps.extract.filesink import FileSpec
 from bq2hive.steps.extract.textsink import TextSpec
 from bq2hive.steps.extract.write import WriteSpec
+from bq2hive.steps.probe.profiles import assumed
 from bq2hive.steps.transfer.transfer import WaveMember
 
 log = logging.getLogger(__name__)
+_MOST_READ_ON_A_GUESS = 4 << 30
 ReadRows = Callable[[Extraction], Written]
 
 
@@ -42,6 +44,23 @@ class Staging:
         self.load_id, self._lease = resources.new_load_id(), resources.lease_on(plan.request.target)
         self._checkpoints: Checkpoints | None = None
         self._staged: list[StagedFile] | None = None
+        self._guess: ProfileOf | None = None
+        self._reads_bigquery = read_rows is None
+
+    def profile_to_begin_with(self) -> ProfileOf:
+        """A small run does not wait for a site's first probe: a wrong guess only has its few files written again."""
+        plan, resources = self._plan, self._resources
+        needed, profile_of = hazards_to_expect(plan), resources.profile_of(plan)
+        is_plain = self._reads_bigquery and plan.route == "files" and not (plan.published or plan.needs_hive_to_write)
+        if (
+            not is_plain
+            or (resources.systems.run_bytes or 0) > _MOST_READ_ON_A_GUESS
+            or resources.profiles.known("ours", needed)
+        ):
+            return profile_of
+        resources.profiles.start(profile_of)
+        self._guess = partial(assumed, version=resources.profiles.version[0])
+        return self._guess
 
     def extract(self, output: FileSpec | TextSpec, digests: bool) -> Written:
         plan, resources, watermark = self._plan, self._resources, self._plan.mode.watermark
@@ -86,8 +105,8 @@ class Staging:
                 if isinstance(error, Refused) or not self.large or damaged:
                     self._abandon(member)
                 raise
-        if not resources.site.keep_staging:
-            waves.discard(member.wave, self._staged or [], self._lease)
+        if self.large:
+            self._discard(member)
 
     def stop_resuming(self) -> None:
         """A folder that may have been published is never written to again."""
@@ -97,6 +116,10 @@ class Staging:
         """For files that are not published themselves."""
         folder = load_folder(self._plan.request.target, self.load_id)
         self._resources.waves.remove_later(f"{self._resources.site.warehouse}/{folder}", self._lease)
+
+    def _discard(self, member: WaveMember) -> None:
+        if not self._resources.site.keep_staging:
+            self._resources.waves.discard(member.wave, self._staged or [], self._lease)
 
     def _abandon(self, member: WaveMember) -> None:
         self.stop_resuming()
@@ -109,17 +132,20 @@ class Staging:
         """Writes in the first choice, and again in another if the rows turn out to hold what that one gets wrong."""
         plan, resources = self._plan, self._resources
         assert first.staged
-        digests = self._takes_digests(first, verify)
-        written = self.extract(self._file_spec(member, first.staged), digests)
-        choice = choose(plan, resources.profile_of(plan), loads.findings_that_matter(plan, written), first)
+        profile_of, digests = resources.profile_of(plan), self._takes_digests(first, verify)
+        first_spec = self._file_spec(member, first.staged, self._guess or profile_of)
+        written = self.extract(first_spec, digests)
+        begun = as_probed(first, profile_of(False)) if self._guess else first
+        choice = choose(plan, profile_of, loads.findings_that_matter(plan, written), begun)
         assert choice.staged
-        spec, rewritten = self._file_spec(member, choice.staged), choice != first
+        spec = self._file_spec(member, choice.staged, profile_of)
+        rewritten = choice != begun or spec != first_spec
         if rewritten:
             log.info("%s needs the encoding %s", plan.request.target, choice.final.name)
             self._checkpoints = None
             if (choice.final.by_hive and not digests) or not convert.can_convert(first.staged, written.findings):
                 written = self.extract(spec, self._takes_digests(choice, verify))
-            elif choice.staged != first.staged:
+            elif spec != first_spec:
                 with ThreadPoolExecutor(resources.site.tuning.workers) as pool:
                     parts = map_all(
                         pool, lambda file: convert.convert_file(resources.systems.store, file, spec), written.files
@@ -140,15 +166,17 @@ class Staging:
             files.append(self._anchor(member))
         self._staged = files
         member.deliver(files)
+        if not self.large:  # no later run would go on from them
+            self._discard(member)
         self._outcome.bytes_copied += sum(file.bytes for file in written.files)
 
     def _takes_digests(self, choice: Choice, verify: bool) -> bool:
         """Where no fingerprint can tell later whether the source changed, its digest lets `verify` tell."""
         return verify or choice.final.by_hive or self._plan.table.only_by_query
 
-    def _file_spec(self, member: WaveMember, encoding: Encoding) -> FileSpec:
+    def _file_spec(self, member: WaveMember, encoding: Encoding, profile_of: ProfileOf) -> FileSpec:
         plan, tuning = self._plan, self._resources.site.tuning
-        codec = self._resources.profile_of(plan)(False).codec(encoding.format, tuning.compression)
+        codec = profile_of(False).codec(encoding.format, tuning.compression)
         folder, keys = load_folder(plan.request.target, self.load_id), tuple(key.name for key in plan.layout.keys)
         columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
         return FileSpec(

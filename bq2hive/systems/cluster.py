@@ -35,12 +35,13 @@ _QUICK_CLOSE = {
     "dfs.client.block.write.locateFollowingBlock.retries": "13",
 }
 _COMPOSITE_CRC = {"dfs.checksum.combine.mode": "COMPOSITE_CRC"}
+_QUICK_COPIES = {"io.file.buffer.size": "131072", "fs.gs.inputstream.fast.fail.on.not.found.enable": "false"}
 # About what one machine copies while YARN would start a job.
 MOST_WITHOUT_A_JOB, _MOST_FILES_WITHOUT_A_JOB = 2 << 30, 20_000
 _DOWNLOADS = {"gsutil": "gsutil -q -m cp", "gcloud": "gcloud --quiet storage cp"}
 _OLDEST_HADOOP = (2, 7)
 _MEGABYTE = 1 << 20
-_FILES_PER_MAP, _PATHS_PER_CHECKER = 10, 2000
+_FILES_PER_MAP, _PATHS_PER_THREAD, _PATHS_PER_JVM = 10, 100, 2000
 _TAIL_BYTES, _TAILS_PER_CALL = 1 << 20, 300
 _FOLDERS_PER_MOVE, _MOVES_AT_ONCE = 200, 4
 _XARGS_COMMAND_FAILED = 123
@@ -100,7 +101,7 @@ class Cluster:
         script = "".join(f"command -v {name} >/dev/null || {{ echo missing {name}; exit 0; }}\n" for name in programs)
         listing = f"hadoop fs -ls -d {warehouse}"
         script += f"{listing} || {{ hadoop fs -mkdir -p {warehouse} && {listing}; }}"
-        found = self._resident and self._resident.fs(["-ls", "-d", str(site.warehouse)])
+        found = self._resident and self._resident.fs(["-ls", "-d"], [str(site.warehouse)])
         output = found.output if found and not found.status else self.run("Opening the warehouse", script)
         if missing := re.search(r"(?m)^missing (\w+)$", output):
             remedy = "Put it on the PATH of a non-interactive login, for instance with `master.setup: . /etc/profile`."
@@ -135,6 +136,14 @@ class Cluster:
             "Writing to the warehouse", shlex.join(["hadoop", "fs", *self._defines({}), "-appendToFile", "-", uri])
         )
 
+    def write_text(self, uri: str, text: str) -> None:
+        command = shlex.join(["hadoop", "fs", *self._defines({}), "-put", "-f", "-", uri])
+        self.run("Writing to the warehouse", command, [text.encode()])
+
+    def read_text(self, uri: str) -> str:
+        """Empty if there is no such file."""
+        return self._fs("Reading from the warehouse", ["-cat"], [escape_glob(uri)])
+
     def distcp_command(self, source: str, files: int, size: int, fast: bool = True) -> str:
         settings = self._site.distcp
         # A map spends six round trips to the bucket on a small table's file and folders, one after the other.
@@ -155,10 +164,9 @@ class Cluster:
     ) -> None:
         """The files at these paths under `source`. Every way reaches the bucket with distcp's connector and login."""
         files, size, warehouse = len(sizes), sum(sizes.values()), str(self._site.warehouse)
-        if self._resident and (without_a_job or self.copies_without_a_job(files, size)):
-            largest_first = sorted(sizes, key=lambda path: -sizes[path])
-            if finished := self._resident.copy(source, warehouse, largest_first):
-                return _require_success("Copying", finished)
+        resident = self._resident if without_a_job or self.copies_without_a_job(files, size) else None
+        if finished := resident and resident.copy(source, warehouse, sizes):
+            return _require_success("Copying", finished)
         if without_a_job:
             command = ["hadoop", "fs", *self._distcp_defines({}), "-cp", "-f", f"{source}/*", warehouse]
             return self._copy("hadoop fs -cp", wave, lambda _: shlex.join(command), lambda: ())
@@ -205,7 +213,8 @@ class Cluster:
 
     def crc32c(self, patterns: Sequence[str], files: int) -> dict[str, str | None]:
         """Each matching file's CRC32C as the file system reports it, or None where it offers none that compares."""
-        checkers = min(8, math.ceil(files / _PATHS_PER_CHECKER)) if len(patterns) > 1 else 1
+        per_checker = _PATHS_PER_THREAD if self._resident and self._resident.is_possible else _PATHS_PER_JVM
+        checkers = min(8, len(patterns), math.ceil(files / per_checker))
         output = self._fs("Checking the copied files", ["-checksum"], patterns, checkers)
         lines = (line.split("\t") for line in output.splitlines())
         return {
@@ -287,7 +296,7 @@ class Cluster:
         return min(limits, default=None)
 
     def _resident_settings(self) -> dict[str, str]:
-        return self._settings(_COMPOSITE_CRC | {"io.file.buffer.size": str(_MEGABYTE // 8)} | self._of_distcp())
+        return self._settings(_COMPOSITE_CRC | _QUICK_COPIES | self._of_distcp())
 
     def _of_distcp(self) -> dict[str, str]:
         settings = self._site.distcp
@@ -324,7 +333,7 @@ class Cluster:
         """The output of `hadoop fs`. A path may be absent, which the caller sees from that."""
         if not paths:
             return ""
-        if finished := self._resident and self._resident.fs([*command, *paths]):
+        if finished := self._resident and self._resident.fs(command, paths, processes):
             has_run = bool(finished.errors)
         else:
             finished = self._in_new_jvms(["hadoop", "fs", *self._defines(_COMPOSITE_CRC), *command], paths, processes)

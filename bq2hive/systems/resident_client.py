@@ -33,6 +33,7 @@ class _Jvm:
         self.gateway, self._settings = gateway, dict[str, str]()
         self._conf = gateway.java_class(f"{_HADOOP}.conf.Configuration")()
         self._path = gateway.java_class(f"{_HADOOP}.fs.Path")
+        self._status = gateway.java_class(f"{_HADOOP}.fs.FileStatus")
         self._file_systems: dict[str, Any] = {}
 
     @property
@@ -58,8 +59,10 @@ class _Jvm:
         errors = streams[1].toString("UTF-8").splitlines() if status else []
         return Finished(status, streams[0].toString("UTF-8"), tuple(errors))
 
-    def copy(self, source: str, target: str, path: str) -> None:
-        old, new = self._path(f"{source}/{path}"), self._path(f"{target}/{path}")
+    def copy(self, source: str, target: str, path: str, size: int) -> None:
+        # Given a status, Hadoop spares the bucket two requests for it.
+        old = self._status(size, False, 1, 0, 0, self._path(f"{source}/{path}"))
+        new = self._path(f"{target}/{path}")
         delete_source, overwrite = False, True
         self._copy(self._open(source), old, self._open(target), new, delete_source, overwrite, self._conf)
 
@@ -94,9 +97,16 @@ class ResidentClient:
         self._copying = ThreadPoolExecutor(_COPIES_AT_ONCE, "copy")
         self.is_possible = True
 
-    def fs(self, arguments: Sequence[str]) -> Finished | None:
-        """What `hadoop fs` makes of these arguments."""
-        return self._call(lambda jvm: jvm.fs(arguments))
+    def fs(self, command: Sequence[str], paths: Sequence[str], threads: int = 1) -> Finished | None:
+        """What `hadoop fs` makes of the command. Several `threads` share out the paths."""
+
+        def shared_out(jvm: _Jvm) -> Finished:
+            with ThreadPoolExecutor(threads) as pool:
+                parts = list(pool.map(lambda number: jvm.fs([*command, *paths[number::threads]]), range(threads)))
+            status, errors = max(abs(part.status) for part in parts), (line for part in parts for line in part.errors)
+            return Finished(status, "".join(part.output for part in parts), tuple(errors))
+
+        return self._call(shared_out)
 
     def version(self) -> Finished | None:
         """As `hadoop version` starts."""
@@ -107,11 +117,12 @@ class ResidentClient:
         """Loads what the folder's file system needs, which takes the GCS connector over a second."""
         self._call(lambda jvm: jvm.fs(["-test", "-e", folder]))
 
-    def copy(self, source: str, target: str, paths: Sequence[str]) -> Finished | None:
+    def copy(self, source: str, target: str, sizes: Mapping[str, int]) -> Finished | None:
         """Copies the files at these paths from one folder to the other."""
 
         def copy_all(jvm: _Jvm) -> Finished:
-            copies = [self._copying.submit(jvm.copy, source, target, path) for path in paths]
+            largest_first = sorted(sizes.items(), key=lambda pair: -pair[1])
+            copies = [self._copying.submit(jvm.copy, source, target, *pair) for pair in largest_first]
             try:
                 for copy in copies:
                     copy.result()

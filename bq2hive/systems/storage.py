@@ -23,6 +23,7 @@ from bq2hive.core.errors import Failed, Transient
 from bq2hive.systems import google
 from bq2hive.systems.google_errors import errors
 from bq2hive.systems.google_permissions import Need
+from bq2hive.systems.resumable_upload import ResumableUpload
 
 # A file up to the first size goes in one request. A larger one goes in chunks, each of which costs a round trip.
 _ONE_REQUEST, _CHUNK = 8 << 20, 32 << 20
@@ -118,25 +119,29 @@ class Bucket:
         name, _, prefix = uri.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         options = {"api_endpoint": site.google.storage_endpoint} if site.google.storage_endpoint else None
-        client = Client(site.bigquery.project, login, google.session(site.google, login), client_options=options)
+        self._http = google.session(site.google, login)
+        client = Client(site.bigquery.project, login, self._http, client_options=options)
         self._bucket = client.bucket(name, paying_project)
 
     def create(self, path: str) -> Upload:
-        blob, resumable, attempts = self._bucket.blob(self._prefix + path), None, _Attempts(self._tuning)
+        blob, attempts = self._bucket.blob(self._prefix + path), _Attempts(self._tuning)
+        resumable: ResumableUpload | None = None
         options: dict[str, Any] = {"retry": attempts.retry, "checksum": None, "timeout": _REQUEST_SECONDS}
 
         def send(data: bytes) -> None:
             nonlocal resumable
             attempts.failed = 0
             with self._errors("Writing", path, "create"):
-                resumable = resumable or blob.open("wb", _CHUNK, ignore_flush=True, **options)
+                if resumable is None:
+                    url = blob.create_resumable_upload_session("application/octet-stream", **options)
+                    resumable = ResumableUpload(self._http, url, _CHUNK, attempts.retry, _REQUEST_SECONDS)
                 resumable.write(data)
 
         def finish(tail: bytes, crc32c: str) -> None:
             with self._errors("Writing", path, "create"):
                 if resumable:
                     resumable.write(tail)
-                    resumable.close()
+                    resumable.finish()
                     blob.reload(retry=self._retry())
                 else:
                     blob.upload_from_string(tail, "application/octet-stream", **options)

@@ -98,7 +98,7 @@ def test_an_interrupt_cancels_the_jobs_and_lets_other_statements_tidy_up():
 def test_an_older_hive_is_refused(answer):
     client = Hive(SITE, Server({"SELECT version()": answer}).connect)
     with pytest.raises(Failed, match=r"This is Hive 2\.[01].*needs 2\.3"):
-        Profiles(SITE, client, client, None).version  # noqa: B018
+        Profiles(SITE, client, client, None, None).version  # noqa: B018
 
 
 def test_a_node_in_zookeeper_supplies_what_the_site_leaves_out():

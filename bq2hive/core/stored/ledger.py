@@ -33,7 +33,8 @@ HEADER = "bq2hive.ledger"
 _CHUNK = 3900
 # Spark hides any property whose value happens to spell url, secret, token or password, so these vowels are swapped out.
 _HIDE_WORDS, _RESTORE = str.maketrans("uUeEoO", "-_.~!*"), str.maketrans("-_.~!*", "uUeEoO")
-_PACKING = [{"id": lzma.FILTER_LZMA2, "preset": 1}]
+# Setting up the preset's own dictionary takes far longer than packing most ledgers.
+_PACKING = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 1 << 16, "mf": lzma.MF_HC3}]
 
 
 @dataclass(frozen=True)

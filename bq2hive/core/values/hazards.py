@@ -245,7 +245,7 @@ def time_hazards(times: np.ndarray, family: str, zone: str | None) -> Iterator[t
                 hits &= times % SECOND_MICROS != 0
             if hits.any():
                 yield name, hits
-    if family == "timestamp" and zone and ZoneInfo(zone).utcoffset(None) is None:  # a fixed offset skips nothing
+    if family == "timestamp" and zone and len(clock_gaps(zone)):
         # Clock rules repeat with the calendar, every 400 years.
         cycle, last = 146_097 * DAY_MICROS, _day(2500, 1, 1) * DAY_MICROS
         folded = times if highest < last else np.where(times < last, times, (times - last) % cycle + last - cycle)
@@ -262,6 +262,8 @@ def is_utc(zone: str | None) -> bool:
 def clock_gaps(zone: str) -> np.ndarray:
     """The starts and ends, alternating, of the wall-clock times from 1900 to 2500 that a zone skips."""
     rules, step = ZoneInfo(zone), 4 * 86_400
+    if rules.utcoffset(None) is not None:  # a fixed offset skips nothing
+        return np.array([], np.int64)
 
     def offset(second: int) -> int:
         moment = EPOCH.replace(tzinfo=UTC) + timedelta(seconds=second)

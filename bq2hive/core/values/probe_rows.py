@@ -109,7 +109,7 @@ def trials(
 
 @cache
 def every_hazard() -> frozenset[Hazard]:
-    return frozenset(trial.hazard for tried in trials(None).values() for trial in tried)
+    return frozenset(trial.hazard for tried in trials("UTC").values() for trial in tried)
 
 
 def stored_rows(chosen: Sequence[Trial]) -> pa.Table:

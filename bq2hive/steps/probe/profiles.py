@@ -6,6 +6,7 @@ import logging
 import re
 import zoneinfo
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -14,10 +15,11 @@ from bq2hive.core.errors import Failed
 from bq2hive.core.model.names import Target, short_hash
 from bq2hive.core.plan.choice import ProfileOf
 from bq2hive.core.stored.json_records import from_json, to_json
-from bq2hive.core.values.encodings import ENCODINGS, EncodingSupport, HiveProfile, for_any_hive
+from bq2hive.core.values.encodings import CODECS, ENCODINGS, EncodingSupport, HiveProfile, for_any_hive
 from bq2hive.core.values.hazards import Hazard
 from bq2hive.core.values.readers import Readers
 from bq2hive.steps.probe.probe import Probe
+from bq2hive.steps.probe.shared import SharedProfiles
 from bq2hive.steps.transfer.transfer import Waves
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.once import Once, once
@@ -45,16 +47,18 @@ _READER_SETTINGS = (
 )
 
 
-def _assumed(*names: str) -> HiveProfile:
-    return HiveProfile(tuple(EncodingSupport(ENCODINGS[name]) for name in names), {"parquet": (), "orc": ()})
-
-
-_ASSUMED = {False: _assumed("parquet-int96", "orc"), True: _assumed("parquet-by-hive", "orc-by-hive")}
+def assumed(by_hive: bool, version: int) -> HiveProfile:
+    """What a Hive of this major version most likely reads."""
+    ours = ("parquet-int64" if version >= 4 else "parquet-int96", "orc")
+    names, codecs = ("parquet-by-hive", "orc-by-hive") if by_hive else ours, CODECS if version >= 4 else CODECS[1:]
+    return HiveProfile(tuple(EncodingSupport(ENCODINGS[name]) for name in names), {"parquet": codecs, "orc": codecs})
 
 
 class Profiles:
-    def __init__(self, site: Site, hive: Hive, hive_for_rows: Hive, state: State) -> None:
+    def __init__(self, site: Site, hive: Hive, hive_for_rows: Hive, state: State, shared: SharedProfiles) -> None:
         self._site, self._hive, self._hive_for_rows, self._state = site, hive, hive_for_rows, state
+        self._shared, self._trusts_shared = shared, True
+        self._beside, self._saving = ThreadPoolExecutor(1, "probe"), ThreadPoolExecutor(1, "save-probe")
         self._probes = {kind + part: Once[HiveProfile]() for kind in _QUESTIONS for part in ("", _IN_PART)}
         self._found: dict[str, HiveProfile | None] = {}
         self.expected: set[Hazard] = set()  # in any table of this run
@@ -83,20 +87,29 @@ class Profiles:
         return next((profile for profile in found if profile and profile.covers(needed)), None)
 
     def known_or_assumed(self, route: str, needed: Collection[Hazard]) -> ProfileOf:
-        return lambda by_hive: self.known(kind_of(route, by_hive), needed) or _ASSUMED[by_hive]
+        return lambda by_hive: self.known(kind_of(route, by_hive), needed) or assumed(by_hive, self.version[0])
 
     def probing(
         self, route: str, scratch: Target, waves: Callable[[], Waves], needed: Collection[Hazard] | None = None
     ) -> ProfileOf:
         return lambda by_hive: self._get(kind_of(route, by_hive), needed, scratch, waves)
 
+    def start(self, profile_of: ProfileOf) -> None:
+        """Probes in the background. A failure goes to whoever asks for the profile."""
+        self._beside.submit(profile_of, False)
+
+    def close(self) -> None:
+        self._beside.shutdown(cancel_futures=True)
+        self._saving.shutdown()
+
     def forget(self) -> None:
+        self._trusts_shared = False
         self._state.forget("profile/")
         self._found.clear()
 
     def _recalled(self, name: str) -> HiveProfile | None:
         if name not in self._found:
-            text = self._state.recall(f"profile/{name}/{self.server[2]}")
+            text = self._state.recall(self._key(name))
             self._found.setdefault(name, from_json(HiveProfile, text) if text else None)
         return self._found[name]
 
@@ -116,18 +129,31 @@ class Profiles:
     def _probe(
         self, kind: str, scope: frozenset[Hazard] | None, scratch: Target, waves: Callable[[], Waves]
     ) -> HiveProfile:
-        (_, zone, fingerprint), name = self.server, kind if scope is None else kind + _IN_PART
+        name = kind if scope is None else kind + _IN_PART
+        shared = (self._shared.recall(self._key(one)) for one in dict.fromkeys((kind, name)) if self._trusts_shared)
+        profile = next((profile for profile in shared if profile and profile.covers(scope)), None)
+        if profile is None:
+            profile = self._ask_hive(kind, scope, scratch, waves)
+            if profile.readings:
+                self._saving.submit(self._shared.remember, self._key(name), profile)
+        self._found[name] = profile
+        if profile.readings:
+            self._state.remember(self._key(name), to_json(profile).decode())
+        return profile
+
+    def _ask_hive(
+        self, kind: str, scope: frozenset[Hazard] | None, scratch: Target, waves: Callable[[], Waves]
+    ) -> HiveProfile:
         log.info("Testing how this Hive %s (once for this site)", _QUESTIONS[kind])
-        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, zone, scope)
+        probe = Probe(self._site, self._hive, self._hive_for_rows, scratch, self.server[1], scope)
         if kind == "hives":
             profile = probe.of_hives_files(waves(), self._get("ours", scope, scratch, waves))
         else:
             profile = probe.of_our_files(waves()) if kind == "ours" else probe.of_the_jdbc_route()
-        profile = for_any_hive(profile) if self._site.hive.executor == "spark" else profile
-        self._found[name] = profile = replace(profile, scope=scope)
-        if profile.readings:
-            self._state.remember(f"profile/{name}/{fingerprint}", to_json(profile).decode())
-        return profile
+        return replace(for_any_hive(profile) if self._site.hive.executor == "spark" else profile, scope=scope)
+
+    def _key(self, name: str) -> str:
+        return f"profile/{name}/{self.server[2]}"
 
 
 def kind_of(route: str, by_hive: bool) -> str:

@@ -17,6 +17,7 @@ from bq2hive.systems.storage import Store
 
 log = logging.getLogger(__name__)
 _COPIES = 3
+_MOST_FOLDERS_IN_A_GLOB = 200
 
 
 Remove = Callable[[Collection[str]], None]
@@ -91,7 +92,7 @@ class Shipper:
                 markers.append(self._uri(file.path))
             else:
                 folders[_load_of(file) + "/*" * len(file.partition)].add(dirname(file.path))
-        globs = (inner if len(inner) > 1000 else {glob} for glob, inner in folders.items())
+        globs = (inner if len(inner) > _MOST_FOLDERS_IN_A_GLOB else {glob} for glob, inner in folders.items())
         return [self._uri(f"{folder}/*") for group in globs for folder in sorted(group)] + markers
 
     def _uri(self, path: str) -> str:
