@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import contest, links, workloads
+from benchmarks import contest, links, width, workloads
 from benchmarks.features import FEATURES
 from benchmarks.timing import bq2hive, fresh_database
 from bq2hive.core.config.site import Site
@@ -21,7 +21,7 @@ from bq2hive.sandbox import lifecycle
 from bq2hive.sandbox.hiveserver import WITHOUT_ACID
 from bq2hive.systems.connections import Connections
 
-CONTESTS = ("many", "large", "nested", "partitioned")
+CONTESTS = ("many", "large", "nested", "partitioned", "real")
 # So that a contender which leaves its sessions open is not timed on waiting for them.
 ROOMY_QUEUE = {
     "yarn.scheduler.capacity.maximum-am-resource-percent": "1",
@@ -33,7 +33,7 @@ def measure(root: Path, arguments: argparse.Namespace) -> Iterator[dict[str, Any
     systems = Connections(load_yaml(root / "site.yaml", Site))
     if arguments.latency is not None or arguments.bandwidth:
         links.slow_down(root, (arguments.latency or 0) / 1000, arguments.bandwidth and arguments.bandwidth * 10**6)
-    # The probe runs once for each site, so it is timed apart.
+    # This also wakes Hive up, which would otherwise cost whoever came first.
     workloads.table(root, "warm.t", workloads.FLAT, 10)
     first, _ = bq2hive(root, "run", {"source": "warm.t", "database": fresh_database()})
     yield {"workload": "probe", "stage": "total", "contender": "bq2hive", "seconds": first.seconds}
@@ -41,18 +41,30 @@ def measure(root: Path, arguments: argparse.Namespace) -> Iterator[dict[str, Any
         if workload in FEATURES:
             yield from ({"workload": workload} | result for result in FEATURES[workload](root, systems))
             continue
+        if workload in width.SIZES:
+            for size in arguments.size or width.SIZES[workload]:
+                results = width.sweep(root, systems, workload, size, arguments.command or width.COMMANDS)
+                yield from ({"workload": workload} | result for result in results)
+            continue
         tables = workloads.load(root, workload, arguments.scale)
         contest.prepare_bytes(systems, workload, tables)
-        for _ in range(arguments.rounds):
-            yield from contest.play(root, systems, workload, tables, arguments.contender)
+        for number in range(1 + arguments.rounds):
+            yield from contest.play(root, systems, workload, tables, arguments.contender, is_first=not number)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__, epilog="docs/speed.md describes each.")
     add = parser.add_argument
-    add("--workload", action="append", choices=[*CONTESTS, *FEATURES], help="may repeat; default: the first four")
-    add("--contender", action="append", choices=contest.CONTENDERS, help="in those four; may repeat; default: all")
-    add("--rounds", type=int, default=3, help="of each contest; default: 3")
+    add(
+        "--workload",
+        action="append",
+        choices=[*CONTESTS, *width.SIZES, *FEATURES],
+        help="may repeat; default: the first five",
+    )
+    add("--contender", action="append", choices=contest.CONTENDERS, help="in those five; may repeat; default: all")
+    add("--rounds", type=int, default=3, help="of each contest, after its first run; default: 3")
+    add("--size", type=int, action="append", help="how many `tables` or `partitions`; may repeat")
+    add("--command", action="append", choices=width.COMMANDS, help="to time on those; may repeat; default: all")
     add("--scale", type=float, default=1, help="multiplies a contest's rows, or for `many` its tables")
     add("--latency", type=int, metavar="MS", help="adds this to each round trip to Google, SSH and Hive")
     add("--bandwidth", type=int, metavar="MB", help="caps the link from the bucket to the cluster, in MB a second")
@@ -63,6 +75,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.scale < 0.005 or min(arguments.latency or 0, arguments.bandwidth or 0) < 0:
         parser.error("--rounds starts at 1, --scale at 0.005, and --latency and --bandwidth at 0")
+    if min(arguments.size or [1]) < 1:
+        parser.error("--size starts at 1")
     arguments.contender = [name for name in contest.CONTENDERS if name in (arguments.contender or [name])]
     if "floor" in arguments.contender and "bq2hive" not in arguments.contender:
         parser.error("floor copies the files that bq2hive staged, so add --contender bq2hive")
@@ -92,7 +106,7 @@ def main() -> None:
         }
         for same in rounds.values()
     ]
-    lines = ("{workload:<12}{stage:<24}{contender:<15}{seconds:>8.1f} s".format(**result) for result in medians)
+    lines = ("{workload:<12}{stage:<30}{contender:<15}{seconds:>8.1f} s".format(**result) for result in medians)
     print(json.dumps({"results": medians}, indent=1) if arguments.json else "\n".join(lines))
 
 

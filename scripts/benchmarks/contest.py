@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,12 @@ from typing import Any
 from benchmarks.timing import Timed, bq2hive, fresh_database, require_rows, timed
 from bq2hive.core.model.schema import TableName
 from bq2hive.sandbox.lifecycle import PROJECT
+from bq2hive.systems.cluster import uri_like
 from bq2hive.systems.connections import Connections
 
 CONTENDERS = ("bq2hive", "floor", "tuned-spark", "bq2hive-spark", "plain-spark", "recipe")
 _ONLY_ON = {"recipe": ["many"], "plain-spark": ["many", "large"]}
+_ON_A_FIRST_RUN = ("bq2hive", "tuned-spark")
 _RECIPE_TABLES = _TABLES_COUNTED = 5
 
 
@@ -28,11 +31,16 @@ def prepare_bytes(systems: Connections, workload: str, tables: Sequence[str]) ->
 
 
 def play(
-    root: Path, systems: Connections, workload: str, tables: Sequence[str], contenders: Sequence[str]
+    root: Path, systems: Connections, workload: str, tables: Sequence[str], contenders: Sequence[str], is_first: bool
 ) -> Iterator[dict[str, Any]]:
+    """Before a first run, bq2hive forgets all that it knows of the site."""
     for contender in contenders:
-        if workload not in _ONLY_ON.get(contender, [workload]):
+        if workload not in _ONLY_ON.get(contender, [workload]) or (is_first and contender not in _ON_A_FIRST_RUN):
             continue
+        if is_first and contender == "bq2hive":
+            shutil.rmtree(systems.site.state_dir)
+            answers = systems.cluster.listing([f"{systems.site.warehouse}/.bq2hive-profile-*"])
+            systems.cluster.remove([uri_like(str(systems.site.warehouse), path) for path in answers])
         database, names = fresh_database(), tables[:_RECIPE_TABLES] if contender == "recipe" else tables
         done, extracted = (_ours if contender.startswith("bq2hive") else _rival)(
             root, systems, contender, workload, database, names
@@ -45,11 +53,21 @@ def play(
         if contender == "recipe":
             scaled = extracted + (done.seconds - extracted) * len(tables) / len(names)
             yield result | {"stage": "total", "seconds": scaled, "scaled_from_tables": len(names)}
+        elif is_first:
+            yield result | {"stage": "first run", "seconds": done.seconds}
         else:
-            yield result | {"stage": "total", "seconds": done.seconds, "bytes_copied": copied} | done.usage
+            yield (
+                result
+                | {"stage": "total", "seconds": done.seconds, "bytes": copied, "bytes_copied": copied}
+                | done.usage
+            )
             yield from [result | {"stage": "extract", "seconds": extracted}] * (contender != "floor")
+        if (workload, contender, is_first) == ("many", "bq2hive", False):
+            again, unchanged = bq2hive(root, "run", {"source": f"{workload}.*", "database": database})
+            assert {table["status"] for table in unchanged} == {"unchanged"}
+            yield result | {"stage": "unchanged", "seconds": again.seconds}
         systems.cluster.remove([folder])
-        if contender != "bq2hive" or "floor" not in contenders:
+        if contender != "bq2hive" or "floor" not in contenders or is_first:
             with ThreadPoolExecutor(8) as pool:
                 list(pool.map(systems.store.delete, systems.store.sizes("")))
 
@@ -66,7 +84,8 @@ def _ours(
     }
     waves: dict[str, dict[str, int]] = defaultdict(dict)
     for path, size in systems.store.sizes("").items():
-        waves[path.partition("/")[0]][path] = size
+        wave, _, inside = path.partition("/")
+        waves[wave][inside] = size
     (root / "last_run.json").write_text(json.dumps({"waves": waves, "tables": tables}))
     return done, max(table["stages"]["extract"][1] for table in tables) - done.started
 

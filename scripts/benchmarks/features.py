@@ -24,7 +24,6 @@ from bq2hive.core.sql import hiveql
 from bq2hive.sandbox import analyst
 from bq2hive.sandbox.loading import load_table, parse_fields
 from bq2hive.sandbox.made_up import FIRST_DAY, make_rows
-from bq2hive.sandbox.production import ADMINISTRATOR
 from bq2hive.systems.connections import Connections
 
 Results = Iterator[dict[str, Any]]
@@ -51,33 +50,10 @@ def memory(root: Path, systems: Connections) -> Results:
         yield _result(f"{gigabytes} GB", done)
 
 
-def partitions(root: Path, systems: Connections) -> Results:
-    """By sftp: distcp lists every folder, and fake-gcs-server goes through the whole bucket for each listing."""
-    for days in (1000, 10_000):
-        workloads.table(root, "days.t", workloads.FLAT, 200 * days, days)
-        done, (table,) = bq2hive(root, "run", {"source": "days.t", "database": fresh_database()}, transfer="sftp")
-        assert len(analyst.query(root, f"SHOW PARTITIONS {table['target']}")) == days
-        yield _result(
-            f"{days} partitions",
-            done,
-            **{f"{name}_seconds": end - start for name, (start, end) in table["stages"].items()},
-        )
-
-
-def tables(root: Path, systems: Connections) -> Results:
-    for count in (100, 1000):
-        for number in range(count):
-            workloads.table(root, f"tables{count}.t{number}", workloads.FLAT, 1000)
-        entry = {"source": f"tables{count}.*", "database": fresh_database()}
-        yield _result(f"plan of {count} tables", bq2hive(root, "plan", entry)[0])
-        yield _result(f"{count} tables", bq2hive(root, "run", entry)[0])
-
-
 def resync(root: Path, systems: Connections) -> Results:
     workloads.load(root, "many", 1.1)
     entry = {"source": "many.*", "database": fresh_database()}
-    (root / ".bq2hive/state.db").unlink()
-    yield _result("220 tables, with probe", bq2hive(root, "run", entry)[0])
+    bq2hive(root, "run", entry)
     done, tables = bq2hive(root, "run", entry)
     yield _result("unchanged", done, rows_read=sum(table["rows_read"] for table in tables))
     yield _result("220 tables", bq2hive(root, "run", entry | {"database": fresh_database()})[0])
@@ -139,8 +115,9 @@ def wide(root: Path, systems: Connections) -> Results:
     for file_format in ("orc", "parquet"):
         done, entry = _run(root, "wide.flat", workloads.FLAT, 2_000_000, format=file_format)
         yield _result(f"2M rows as {file_format}", done)
-    yield _result("verify of 2M rows", bq2hive(root, "verify", entry)[0])
-    for transfer in ("gsutil", "sftp"):
+    done, (table,) = bq2hive(root, "verify", entry)
+    yield _result("verify of 2M rows", done, bytes_to_read=table["bytes_to_read"], query_bytes=table["query_bytes"])
+    for transfer in ("distcp", "gsutil", "sftp"):
         yield _result(f"2M rows by {transfer}", bq2hive(root, "run", entry, "--force", "--all", transfer=transfer)[0])
 
 
@@ -193,20 +170,6 @@ def masks(root: Path, systems: Connections) -> Results:
             )
 
 
-def first_run(root: Path, systems: Connections) -> Results:
-    """Two small tables on a site that has not been probed, by this code and by the last release's."""
-    for dataset, columns in (("flat", workloads.FLAT), ("arrays", f"{workloads.FLAT}, tags ARRAY<STRING>")):
-        for name in ("a", "b"):
-            workloads.table(root, f"{dataset}.{name}", columns, 1000)
-        for name, source in (("bq2hive", None), ("release", _released_code(root))):
-            entry, site = {"source": f"{dataset}.*", "database": fresh_database()}, systems.site
-            # Under an authoriser the last release needs more than the documented rights.
-            hive = {"host": site.hive.host, "port": site.hive.port, "user": ADMINISTRATOR if source else site.hive.user}
-            done, tables = bq2hive(root, "run", entry, source=source, state_dir=entry["database"], hive=hive)
-            assert [table["rows"] for table in tables] == [1000, 1000]
-            yield _result(f"two tables, {dataset}", done, name)
-
-
 def release(root: Path, systems: Connections) -> Results:
     """This code beside the last release's, taking turns."""
     released = _released_code(root)
@@ -223,6 +186,5 @@ def release(root: Path, systems: Connections) -> Results:
 
 
 FEATURES: dict[str, Callable[[Path, Connections], Results]] = {
-    f.__name__: f
-    for f in (memory, tables, partitions, resync, jdbc, recover, exports, wide, layouts, masks, release, first_run)
+    f.__name__: f for f in (memory, resync, jdbc, recover, exports, wide, layouts, masks, release)
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +71,7 @@ def _definition(frame: Any, dataset: str) -> Definition:
 def tuned_spark(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
     """With everything that made our own Spark engine faster on small tables."""
     systems = Connections(_with_gcs(site, root, tuned=True))
+    threading.Thread(target=systems.cluster.get_ready_to_copy).start()
     systems.run_bytes = 0 if dataset == "many" else None
     code = {"many": CodeGeneration.NONE, "nested": CodeGeneration.FOR_STRUCTS}.get(dataset, CodeGeneration.FULL)
     folder = f"{site.staging}/{database}/{database}"
@@ -91,8 +93,9 @@ def _copy_and_create(
     site, wave = systems.site, f"{systems.site.staging}/{database}"
     with ThreadPoolExecutor(site.hive.connections) as pool:
         definitions = [_definition(frame, dataset) for frame in frames]
-        files = systems.store.sizes(f"{database}/")
-        systems.cluster.distcp(database, wave, len(files), sum(files.values()))
+        listed = systems.store.sizes(f"{database}/")
+        files = {path.partition("/")[2]: size for path, size in listed.items() if not path.endswith("/")}
+        systems.cluster.copy_from_the_bucket(database, wave, files)
         systems.hive.execute(hiveql.create_database(database))
 
         def create(name: str, definition: Definition) -> None:
@@ -138,7 +141,7 @@ def floor(site: Site, root: Path, dataset: str, database: str, tables: Sequence[
     systems = Connections(site.model_copy(update={"warehouse": f"{site.warehouse}/{database}"}))
     print(time.time())
     for wave, files in last["waves"].items():
-        systems.cluster.distcp(wave, f"{site.staging}/{wave}", len(files), sum(files.values()))
+        systems.cluster.copy_from_the_bucket(wave, f"{site.staging}/{wave}", files)
     patterns = [f"{systems.site.warehouse}/*/*/loads/*{'/*' * (1 + (dataset == 'partitioned'))}"]
     assert systems.cluster.crc32c(patterns, 1)
     systems.hive.execute(hiveql.create_database(database))

@@ -57,6 +57,7 @@ def timed(root: Path, arguments: Sequence[object], in_spark: bool = False, sourc
         if child.returncode:
             raise subprocess.SubprocessError(f"{command} failed:\n{errors.read()[-800:]}")
         usage = {"cpu_seconds": sum(cpu_by_process.values()), "stand_in_cpu_seconds": stand_ins_cpu() - before}
+        usage["stand_in_share_of_cores"] = usage["stand_in_cpu_seconds"] / seconds / (os.process_cpu_count() or 1)
         usage |= {f"bytes_{name}": count for name, count in bytes_by_link.items()}
         return Timed(started, seconds, output.read(), usage | {"peak_memory_bytes": peak})
 
