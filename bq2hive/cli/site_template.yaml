@@ -4,7 +4,7 @@ bigquery:
   project: GOOGLE_PROJECT            # the login is `gcloud auth application-default login`, or see google.credentials_file
 
 staging: gs://BUCKET/bq2hive         # files wait here for the cluster, and are removed once published
-transfer: distcp                     # or gsutil, gcloud, or sftp where the cluster cannot reach Google
+transfer: auto                       # or distcp, gsutil, gcloud, or sftp where the cluster cannot reach Google
 warehouse: hdfs:///data/bigquery
 
 ssh:

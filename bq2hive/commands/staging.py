@@ -58,6 +58,7 @@ class Staging:
             or resources.profiles.known("ours", needed)
         ):
             return profile_of
+        resources.waves.require_supported_hadoop()
         resources.profiles.start(profile_of)
         self._guess = partial(assumed, version=resources.profiles.version[0])
         return self._guess

@@ -311,7 +311,7 @@ class Cluster:
         return self._defines({**more, **self._of_distcp()})
 
     def _defines(self, more: Mapping[str, str]) -> list[str]:
-        return [f"-D{key}={value}" for key, value in self._settings(more).items()]
+        return _as_defines(self._settings(more))
 
     def _copy(
         self, program: str, wave: str, script: Callable[[bool], str], given: Callable[[], Iterable[bytes]]
@@ -336,7 +336,8 @@ class Cluster:
         if finished := self._resident and self._resident.fs(command, paths, processes):
             has_run = bool(finished.errors)
         else:
-            finished = self._in_new_jvms(["hadoop", "fs", *self._defines(_COMPOSITE_CRC), *command], paths, processes)
+            settings = {"-checksum": _COMPOSITE_CRC, "-mkdir": self._settings({})}.get(command[0], {})
+            finished = self._in_new_jvms(["hadoop", "fs", *_as_defines(settings), *command], paths, processes)
             has_run = finished.status == _XARGS_COMMAND_FAILED
         if not (has_run and all("No such file" in line or " WARN " in line for line in finished.errors)):
             _require_success(doing, finished)
@@ -380,6 +381,10 @@ def parse_listing(output: str) -> dict[str, int | None]:
 
 def escape_glob(uri: str) -> str:
     return re.sub(r"([*?\[\]{}\\])", r"\\\1", uri)
+
+
+def _as_defines(settings: Mapping[str, str]) -> list[str]:
+    return [f"-D{key}={value}" for key, value in settings.items()]
 
 
 def _require_success(doing: str, finished: Finished) -> None:

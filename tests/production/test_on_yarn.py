@@ -87,7 +87,8 @@ LONG = pytest.mark.long
 @pytest.mark.parametrize(
     ("way", "file_format"),
     [
-        ("distcp", "parquet"),
+        ("auto", "parquet"),
+        pytest.param("distcp", "parquet", marks=LONG),
         pytest.param("distcp", "orc", marks=LONG),
         pytest.param("gsutil", "parquet", marks=LONG),
         pytest.param("gsutil", "orc", marks=LONG),

@@ -93,7 +93,8 @@ def token_service():
 
 
 @pytest.mark.hives("3.1")
-def test_distcp_logs_in_with_secrets_from_a_credential_provider(rig, token_service):
+@pytest.mark.parametrize("transfer", ["distcp", "auto"])
+def test_the_copy_logs_in_with_secrets_from_a_credential_provider(rig, token_service, transfer):
     provider = f"jceks://hdfs/tmp/{rig.db}.jceks"
     secrets = {"fs.gs.auth.client.secret": "planted-secret", "fs.gs.auth.refresh.token": "planted-refresh"}
     for name, value in secrets.items():
@@ -105,9 +106,9 @@ def test_distcp_logs_in_with_secrets_from_a_credential_provider(rig, token_servi
     }
     commands = rig.folder / "commands"
     site = rig.replace_program("hadoop", f'echo "$@" >>{commands}; exec $REAL "$@"')
-    site["transfer"], site["distcp"] = "distcp", {"credential_provider": provider, "settings": settings}
+    site["transfer"], site["distcp"] = transfer, {"credential_provider": provider, "settings": settings}
     rig.load("t", "id INT64", ids(1, 2))
     done = rig.cli("run", rig.manifest("t"), "--verbose", site=site)
     assert done.returncode == 0 and rig.rows("t") == [(1,), (2,)]
     assert {(form["client_secret"], form["refresh_token"]) for form in token_service.asked} == {tuple(secrets.values())}
-    assert provider in commands.read_text() and "planted" not in commands.read_text() + done.stdout + done.stderr
+    assert "planted" not in commands.read_text() + done.stdout + done.stderr

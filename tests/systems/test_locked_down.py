@@ -122,11 +122,12 @@ def test_kerberos_on_hdfs_and_hive(root, monkeypatch):
         }
         master = {"setup": "export " + " ".join(f"{name}={value}" for name, value in env.items())}
         assert run(rig, {"hive": hive, "master": master})["reason"] == "kerberos"
+        assert run(rig, {"hive": hive | {"kinit": login}, "master": master, "transfer": "auto"})["reason"] == "kerberos"
         assert run(rig, {"hive": hive | {"kinit": login}, "master": master})["reason"] == "kerberos"
         site = {"hive": hive | {"kinit": login}, "master": master | {"kinit": login}}
         table = run(rig, site, "--verify")
         assert (table["status"], table["rows"], table["error"]) == ("published", 3000, None)
-        site["hive"] = hive | {"executor": "jdbc"}
+        site |= {"hive": hive | {"executor": "jdbc"}, "transfer": "auto"}
         monkeypatch.setenv("KRB5CCNAME", f"FILE:{root}/tickets")
         locked_down.toolchain.call(["kinit", "-kt", root / "all.keytab", "etl"])
         table = run(rig, site, "--force", "--all", "--verify")
@@ -217,11 +218,17 @@ def test_two_openssh_hops_with_hive_through_the_same_tunnel(rig, root):
         "config_file": str(root / "ssh_config"),
         "passphrase_env": "PHRASE",
     }
-    site = {"ssh": ssh, "master": {"setup": f"PATH={rig.root}/bin:$PATH"}, "hive": {"via_ssh": True}}
+    site = {
+        "ssh": ssh,
+        "master": {"setup": f"PATH={rig.root}/bin:$PATH"},
+        "hive": {"via_ssh": True},
+        "transfer": "auto",
+    }
     rig.load("t", "id INT64", ids(1))
     assert run(rig, site, PHRASE=locked_down.PASSWORD)["error"] is None and rig.rows("t") == [(1,)]
     logs = {name: (root / f"logs/{name}.log").read_text() for name in ports}
     assert f"port {ports['master']}" in logs["inner"] and f"port {rig.settings['hive']['port']}" in logs["master"]
+    assert len(set(re.findall(r"target 127.0.0.1 port (\d+)", logs["master"]))) == 2  # Hadoop's client is the other
     changed = (
         (root / "known_hosts")
         .read_text()
@@ -229,6 +236,16 @@ def test_two_openssh_hops_with_hive_through_the_same_tunnel(rig, root):
     )
     (root / "known_hosts").write_text(changed)
     assert run(rig, site, PHRASE=locked_down.PASSWORD)["reason"] == "ssh_host_key"
+
+
+@pytest.mark.hives("3.1")
+def test_a_master_that_forwards_no_port_copies_by_distcp(rig, root):
+    port, log = locked_down.start_openssh(root, "master", "AllowTcpForwarding no"), root / "calls"
+    ssh = {"port": port, "user": getpass.getuser(), "key_file": str(root / "master/user_key")}
+    site = rig.replace_program("hadoop", f'echo "$1" >>{log}; exec $REAL "$@"') | {"transfer": "auto"}
+    rig.load("t", "id INT64", ids(1))
+    done = rig.cli("run", rig.manifest(), site=site | {"ssh": ssh | {"known_hosts": str(root / "master/known_hosts")}})
+    assert rig.rows("t") == [(1,)] and "distcp" in log.read_text().split() and "prohibited" not in done.stderr
 
 
 @pytest.mark.hives("3.1")

@@ -10,7 +10,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from bq2hive.core.config.site import Site
-from bq2hive.core.errors import Failed, Transient
+from bq2hive.core.errors import Failed, Refused, Transient
 from bq2hive.core.model import drift
 from bq2hive.core.model.schema import SHARD_DATE
 from bq2hive.core.model.types import Column
@@ -58,16 +58,18 @@ class DigestQuery:
         return source_digests(rows, self.read.fields, self._columns, keys)
 
     def run(self, bigquery: BigQuery, snapshot_ms: int | None) -> dict[Values, Digest]:
-        table = self.read.table
-        doing = f"Taking the digests of {table.name}"
-        return self.by_partition(
-            bigquery.at_snapshot(table, snapshot_ms, lambda at: bigquery.query(self.sql(at), table, doing))
-        )
+        table, doing = self.read.table, f"Taking the digests of {self.read.table.name}"
+
+        def ask(pinned_ms: int | None) -> list[tuple[object, ...]]:
+            bigquery.require_affordable(sql := self.sql(pinned_ms), table, doing)
+            return bigquery.query(sql, table, doing)
+
+        return self.by_partition(bigquery.at_snapshot(table, snapshot_ms, ask))
 
     def run_unless_refused(self, bigquery: BigQuery, snapshot_ms: int | None) -> dict[Values, Digest] | None:
         try:
             return self.run(bigquery, snapshot_ms)
-        except Failed as error:
+        except (Failed, Refused) as error:
             if isinstance(error, Transient) or error.reason not in ("google_rejected", "query_too_costly"):
                 raise
             log.info("%s is downloaded instead. %s", self.read.table.name, error.cause)

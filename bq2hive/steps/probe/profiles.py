@@ -116,14 +116,15 @@ class Profiles:
     def _get(
         self, kind: str, needed: Collection[Hazard] | None, scratch: Target, waves: Callable[[], Waves]
     ) -> HiveProfile:
-        """Rare kinds of value take most of the jobs, so a site's first probe tries only what its tables can hold."""
+        """Rare kinds of value take most of the jobs, so a probe tries only what the site's tables can hold so far."""
 
         def probed(name: str, scope: frozenset[Hazard] | None) -> HiveProfile:
             probe = partial(self._probe, kind, scope, scratch, waves)
             return self._probes[name].get(lambda: retried(self._site.tuning, probe))
 
-        if needed is not None and not self.known(kind, ()):
-            probed(kind + _IN_PART, frozenset({*needed, *self.expected}))
+        if needed is not None and not self.known(kind, needed):
+            earlier = self.known(kind, ())
+            probed(kind + _IN_PART, frozenset({*needed, *self.expected, *((earlier and earlier.scope) or ())}))
         return self.known(kind, needed) or probed(kind, None)
 
     def _probe(

@@ -1,0 +1,117 @@
+"""`transfer: auto`: one JVM on the master serves a small run, and anything else goes as it would without it."""
+
+import socket
+
+import psutil
+import pytest
+
+from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.systems import cluster
+from bq2hive.systems.connections import Connections
+from bq2hive.systems.resident_client import ResidentClient
+
+from rig import by_day, ids
+
+pytestmark = pytest.mark.hives("3.1")
+GATEWAY = "py4j.GatewayServer"
+
+
+@pytest.fixture
+def started(rig):
+    """Gives the commands of Hadoop that the master has started since the probe."""
+    rig.load("warm", "id INT64", ids(1))
+    rig.publish("warm")
+    log, temp = rig.folder / "calls", rig.folder / "temp"
+    temp.mkdir()
+    script = f'echo "$1" >>{log}; [ "$1" = {GATEWAY} ] && [ -e {rig.folder}/broken ] && exit 1; exec $REAL "$@"'
+    rig.site_changes = rig.replace_program("hadoop", script) | {"transfer": "auto"}
+    rig.site_changes["master"]["temp_dir"] = str(temp)
+    yield lambda: log.read_text().split()
+    assert psutil.wait_procs(gateways(rig), 10)[1] == []
+
+
+def gateways(rig):
+    def is_ours(process):
+        words = process.info["cmdline"] or []
+        return GATEWAY in words and str(rig.folder) in " ".join(words)
+
+    return list(filter(is_ours, psutil.process_iter(["cmdline"])))
+
+
+def load_three(rig):
+    for number in range(3):
+        rig.load(f"t{number}", "id INT64, d DATE", ids(number, d="2024-01-01") + ids(9), **by_day("d"))
+
+
+def assert_three_arrived(rig):
+    assert [rig.rows(f"t{number}", "id") for number in range(3)] == [[(number,), (9,)] for number in range(3)]
+    assert rig.staged() == []
+
+
+@pytest.mark.parametrize("master", [{}, {"local": True}], ids=["by SSH", "on the master"])
+def test_a_small_run_starts_one_jvm_and_keeps_the_warehouse_private(rig, started, master):
+    private = f"{rig.settings['warehouse']}/{rig.db}/private"
+    rig.hadoop("fs", "-mkdir", private)
+    rig.hadoop("fs", "-chmod", "750", private)
+    load_three(rig)
+    rig.publish("t*", site={"warehouse": private, "master": master})
+    assert_three_arrived(rig)
+    assert started() == [GATEWAY]
+    assert {line[:10] for line in rig.hadoop("fs", "-ls", "-R", private).splitlines()} == {"drwxr-x---", "-rw-r-----"}
+
+
+def test_a_large_wave_goes_by_distcp(rig, started, monkeypatch):
+    monkeypatch.setattr(cluster, "MOST_WITHOUT_A_JOB", 10)
+    load_three(rig)
+    rig.publish("t*")
+    assert_three_arrived(rig)
+    assert started() == [GATEWAY, "distcp"]
+
+
+def test_without_a_resident_client_the_tables_share_one_distcp(rig, started):
+    (rig.folder / "broken").touch()
+    load_three(rig)
+    rig.publish("t*")
+    assert_three_arrived(rig)
+    assert started() == [GATEWAY, "fs", "distcp", "fs"]
+
+
+def test_a_damaged_file_is_copied_again_by_a_client_that_was_killed_meanwhile(rig, started, monkeypatch):
+    real_copy, copies = ResidentClient.copy, []
+
+    def copy(self, source, target, sizes):
+        finished = real_copy(self, source, target, sizes)
+        copies.append(sizes)
+        if len(copies) == 1:
+            ((path, size),) = sizes.items()
+            (rig.folder / "other").write_bytes(bytes(size))
+            rig.hadoop("fs", "-put", "-f", rig.folder / "other", f"{target}/{path}")
+            for process in gateways(rig):
+                process.kill()
+        return finished
+
+    monkeypatch.setattr(ResidentClient, "copy", copy)
+    rig.load("t", "id INT64", ids(7))
+    rig.publish("t")
+    assert (rig.rows("t"), len(copies), started()) == ([(7,)], 2, [GATEWAY] * 2)
+
+
+def test_a_full_hdfs_is_named(rig, started):
+    rig.hadoop("dfsadmin", "-setSpaceQuota", "1", f"/data/bigquery/{rig.db}")
+    rig.load("t", "id INT64", ids(7))
+    outcome = rig.run("t")["t"]
+    assert outcome.reason == "disk_full" and "\tat " not in outcome.error and rig.tables() == ["warm"]
+
+
+def test_it_answers_nobody_without_its_token_and_leaves_nothing(rig, started):
+    systems = Connections(load_yaml(rig.site(), Site))
+    assert systems.cluster.listing(["/", "/no such $(file)"]) == {"/": None}
+    (jvm,) = (process for process in gateways(rig) if process.name() == "java")
+    (address,) = (link.laddr for link in jvm.net_connections() if link.status == psutil.CONN_LISTEN)
+    with socket.create_connection(address) as stranger:
+        stranger.sendall(b"c\nz:java.lang.System\ngetProperty\nsuser.name\ne\n")
+        assert address.ip.endswith("127.0.0.1") and b"Authentication error" in stranger.recv(1000)
+    shell = jvm.parent().parent()
+    systems.close()
+    assert psutil.wait_procs([shell], 10)[1] == [] and list((rig.folder / "temp").iterdir()) == []
