@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -20,7 +19,7 @@ from bq2hive.core.values.shaping import arrow_schema
 from bq2hive.steps.extract import convert
 from bq2hive.steps.extract.checkpoints import Checkpoints, forget_load
 from bq2hive.steps.extract.datafiles import DataFile
-from bq2hive.steps.extract.extract import Extraction, map_all
+from bq2hive.steps.extract.extract import Extraction
 from bq2hive.steps.extract.filesink import FileSpec
 from bq2hive.steps.extract.textsink import TextSpec
 from bq2hive.steps.extract.write import WriteSpec
@@ -147,11 +146,7 @@ class Staging:
             if (choice.final.by_hive and not digests) or not convert.can_convert(first.staged, written.findings):
                 written = self.extract(spec, self._takes_digests(choice, verify))
             elif spec != first_spec:
-                with ThreadPoolExecutor(resources.site.tuning.workers) as pool:
-                    parts = map_all(
-                        pool, lambda file: convert.convert_file(resources.systems.store, file, spec), written.files
-                    )
-                written = convert.with_files_of(written, Written.total(parts))
+                written = convert.convert_files(resources.systems.store, written, spec, resources.site.tuning.workers)
         if not written.files and not plan.layout.keys and (plan.full or choice.final.by_hive):
             written.files.append(self._empty_file(spec))
         # On Spark the whole wave is swept before it is copied.

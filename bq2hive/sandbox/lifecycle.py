@@ -29,6 +29,8 @@ from bq2hive.sandbox.rules import TEMP_DATASET
 
 PROJECT = "sandbox"
 _REBUILT = ("bin", "gcs", "hadoop", "hive", "logs", "master", "pids", "ssh", "tls", "warehouse", ".bq2hive")
+# In memory fake-gcs-server goes through the whole bucket for every request. On disk only a listing does, but slowly.
+BUCKET_ON_DISK = {"sandbox.bucket.on.disk": "true"}
 
 
 def up(
@@ -126,7 +128,7 @@ def _start_servers(
         servers += [_python(root, "gcs", gcs_port), hiveserver.start_spark_thrift_server(root, timezone, settings)]
     else:
         plain_port = free_port()
-        servers.append(_fake_gcs_server(root, gcs_port, plain_port))
+        servers.append(_fake_gcs_server(root, gcs_port, plain_port, BUCKET_ON_DISK.items() <= settings.items()))
         start_cluster = _start_production_cluster if as_in_production else _start_cluster
         file_system, cluster = start_cluster(root, hive, timezone, f"http://{LOOPBACK}:{plain_port}", settings)
         warehouse, servers = f"{file_system}{hadoop.WAREHOUSE}", [*servers, *cluster]
@@ -195,14 +197,15 @@ def _python(root: Path, module: str, *ports: int, **env: str) -> Server:
     return start(root, module, ports[0], command, **env)
 
 
-def _fake_gcs_server(root: Path, tls_port: int, plain_port: int) -> Server:
+def _fake_gcs_server(root: Path, tls_port: int, plain_port: int, on_disk: bool) -> Server:
     (root / "gcs" / "seed" / BUCKET).mkdir(parents=True)
     options = {
         "scheme": "both",
         "host": LOOPBACK,
         "port": tls_port,
         "port-http": plain_port,
-        "backend": "memory",
+        "backend": "filesystem" if on_disk else "memory",
+        "filesystem-root": root / "gcs" / "objects",
         "data": root / "gcs" / "seed",
         "external-url": f"https://localhost:{tls_port}",
         "public-host": f"localhost:{tls_port}",

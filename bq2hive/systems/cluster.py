@@ -138,7 +138,10 @@ class Cluster:
 
     def write_text(self, uri: str, text: str) -> None:
         command = shlex.join(["hadoop", "fs", *self._defines({}), "-put", "-f", "-", uri])
-        self.run("Writing to the warehouse", command, [text.encode()])
+        finished = (self._resident and self._resident.write(uri, text.encode())) or self._shell.run(
+            command, [text.encode()]
+        )
+        _require_success("Writing to the warehouse", finished)
 
     def read_text(self, uri: str) -> str:
         """Empty if there is no such file."""
@@ -224,6 +227,9 @@ class Cluster:
         }
 
     def sha256(self, sizes: Mapping[str, int]) -> dict[str, str]:
+        if finished := self._resident and self._resident.sha256(list(sizes)):
+            _require_success("Hashing the copied files", finished)
+            return dict(zip(map(path_of, sizes), finished.output.split(), strict=True))
         found = self._through("Hashing the copied files", sizes, "sha256sum")
         return {path_of(uri): line.split()[0] for uri, line in found}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from posixpath import dirname
 from typing import Any
 
 from py4j.java_gateway import set_field
@@ -65,6 +66,18 @@ class _Jvm:
         new = self._path(f"{target}/{path}")
         delete_source, overwrite = False, True
         self._copy(self._open(source), old, self._open(target), new, delete_source, overwrite, self._conf)
+
+    def write(self, uri: str, data: bytes) -> None:
+        file = self._open(dirname(uri)).create(self._path(uri))
+        file.write(data)
+        file.close()
+
+    def sha256(self, uri: str) -> str:
+        new, path = self.gateway.java_class, self._path(uri)
+        digest = new("java.security.MessageDigest").getInstance("SHA-256")
+        hashed = new("java.security.DigestInputStream")(path.getFileSystem(self._conf).open(path), digest)
+        new(f"{_HADOOP}.io.IOUtils").copyBytes(hashed, new(f"{_HADOOP}.io.IOUtils$NullOutputStream")(), self._conf)
+        return str(digest.digest().hex())
 
     def _open(self, folder: str) -> Any:
         if folder not in self._file_systems:
@@ -132,6 +145,17 @@ class ResidentClient:
             return Finished(0, "", ())
 
         return self._call(copy_all)
+
+    def write(self, uri: str, data: bytes) -> Finished | None:
+        def write(jvm: _Jvm) -> Finished:
+            jvm.write(uri, data)
+            return Finished(0, "", ())
+
+        return self._call(write)
+
+    def sha256(self, uris: Sequence[str]) -> Finished | None:
+        """A line for each file."""
+        return self._call(lambda jvm: Finished(0, "\n".join(self._copying.map(jvm.sha256, uris)), ()))
 
     def close(self) -> None:
         if jvm := self._jvm:

@@ -88,6 +88,8 @@ def main() -> None:
     print("Starting the servers. Each result follows as JSON, and the medians at the end.", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="bq2hive-bench-") as name:
         settings = {} if arguments.acid else WITHOUT_ACID
+        if set(arguments.workload or CONTESTS) <= width.SIZES.keys():
+            settings = settings | lifecycle.BUCKET_ON_DISK
         if arguments.site == "production":
             lifecycle.up(Path(name), arguments.hive or "4.0", "Europe/Berlin", settings | ROOMY_QUEUE, True)
         else:

@@ -45,8 +45,8 @@ def play(
         done, extracted = (_ours if contender.startswith("bq2hive") else _rival)(
             root, systems, contender, workload, database, names
         )
-        for name in names[:: max(1, len(names) // _TABLES_COUNTED)]:
-            require_rows(root, f"{database}.{name}", systems.bigquery.table(TableName(PROJECT, workload, name)).rows)
+        counted = (TableName(PROJECT, workload, name) for name in names[:: max(1, len(names) // _TABLES_COUNTED)])
+        require_rows(root, {f"{database}.{name.table}": systems.bigquery.table(name).rows for name in counted})
         folder = f"{systems.site.warehouse}/{database}"
         copied = sum(size or 0 for size in systems.cluster.listing([folder], "-R").values())
         result = {"workload": workload, "contender": contender}

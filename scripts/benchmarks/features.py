@@ -46,7 +46,7 @@ def _run(root: Path, source: str, columns: str, rows: int, days: int = 0, **entr
 def memory(root: Path, systems: Connections) -> Results:
     for gigabytes in (0.5, 5):
         done, entry = _run(root, "memory.t", workloads.FLAT, rows := int(gigabytes * workloads.FLAT_ROWS_PER_GB))
-        require_rows(root, f"{entry['database']}.t", rows)
+        require_rows(root, {f"{entry['database']}.t": rows})
         yield _result(f"{gigabytes} GB", done)
 
 
@@ -132,7 +132,7 @@ def exports(root: Path, systems: Connections) -> Results:
             upload.finish()
         table = f"{fresh_database()}.t"
         done = timed(root, ["-m", "bq2hive", "import", f"{systems.store.uri}/{file_format}", "--target", table])
-        require_rows(root, table, 20 * len(rows))
+        require_rows(root, {table: 20 * len(rows)})
         yield _result(f"2M rows from {file_format}", done)
 
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,9 @@ def bq2hive(
     return done, json.loads(done.output)["tables"]
 
 
-def require_rows(root: Path, table: str, expected: int) -> None:
-    if (found := analyst.query(root, f"SELECT count(*) FROM {table}")[0][0]) != expected:
-        raise AssertionError(f"{table} holds {found} rows in Hive, not {expected}")
+def require_rows(root: Path, expected: Mapping[str, int]) -> None:
+    """By table. One session counts them all, since on Tez each new one waits for a master."""
+    answers = analyst.query_each(root, *(f"SELECT count(*) FROM {table}" for table in expected))
+    for (table, count), ((found,),) in zip(expected.items(), answers, strict=True):
+        if found != count:
+            raise AssertionError(f"{table} holds {found} rows in Hive, not {count}")

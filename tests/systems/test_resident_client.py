@@ -97,6 +97,13 @@ def test_a_damaged_file_is_copied_again_by_a_client_that_was_killed_meanwhile(ri
     assert (rig.rows("t"), len(copies), started()) == ([(7,)], 2, [GATEWAY] * 2)
 
 
+def test_files_with_no_checksum_that_compares_are_hashed_in_the_same_jvm(rig, started):
+    load_three(rig)
+    rig.publish("t*", site={"warehouse": f"file://{rig.folder}"})
+    assert_three_arrived(rig)
+    assert started() == [GATEWAY]
+
+
 def test_a_full_hdfs_is_named(rig, started):
     rig.hadoop("dfsadmin", "-setSpaceQuota", "1", f"/data/bigquery/{rig.db}")
     rig.load("t", "id INT64", ids(7))

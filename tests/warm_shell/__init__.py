@@ -10,7 +10,7 @@ from pathlib import Path
 from bq2hive.sandbox import processes
 
 _CLIENT = """#!/bin/bash
-[ "$1" = fs ] || exec {cold} "$@"
+[[ $1 = fs && " $* " != *" - "* ]] || exec {cold} "$@"
 shift
 words=()
 for word; do  # the server has another working folder

@@ -67,14 +67,16 @@ class Shipper:
         if self._offers_checksums:
             found |= cluster.crc32c(patterns, len(files))
             doubtful = [file for file in files if found.get(self._path(file)) != file.crc32c]
-            self._offers_checksums = len(doubtful) < len(files)
         if doubtful:
             # Hadoop 2, local disks and encryption zones have no sum that compares, so the bytes themselves are hashed.
             sizes = cluster.listing(patterns)
             found |= sizes
             whole = {self._uri(f.path): f.bytes for f in doubtful if sizes.get(self._path(f)) == f.bytes}
             hashes = cluster.sha256(whole) if whole else {}
-            doubtful = [file for file in doubtful if hashes.get(self._path(file)) != file.sha256]
+            damaged = [file for file in doubtful if hashes.get(self._path(file)) != file.sha256]
+            if len(damaged) < len(doubtful) == len(files):
+                self._offers_checksums = False
+            doubtful = damaged
         ours = {self._path(file) for file in everything}
         loads = {path_of(self._uri(_load_of(file))) for file in files if not _is_marker(file.path)}
         strays = (path for path in found if path not in ours and not _is_marker(path))
