@@ -238,9 +238,11 @@ def _set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
     rows.start_from(rows.bracketed("\nUNION ALL\n".join(selects)))
     if not isinstance(node, exp.Union):
         keys, counts = [rows.named(as_key(value)) for _, value in columns], list[str]()
-        call = f"count(DISTINCT {side})" if isinstance(node, exp.Intersect) else f"max({side})"
-        rows = grouping.summarised(rows, keys, lambda group: counts.append(group.compute(call)))
-        rows.filter(f"{counts[0]} = {len(branches) if isinstance(node, exp.Intersect) else 0}")
+        # Hive 3.1 loses a column of count(DISTINCT) beside a constant key, so each side is looked for by itself.
+        calls = [f"max(if({side} = {number}, 1, 0))" for number in range(len(branches))]
+        rows = grouping.summarised(rows, keys, lambda group: counts.extend(map(group.compute, calls)))
+        in_the_others = int(isinstance(node, exp.Intersect))
+        rows.filter(" AND ".join([f"{counts[0]} = 1", *(f"{count} = {in_the_others}" for count in counts[1:])]))
         columns = [(name, Value(key, value.type)) for (name, value), key in zip(columns, keys, strict=True)]
     elif node.args.get("distinct"):
         columns = _distinct(rows, columns, ())[0]

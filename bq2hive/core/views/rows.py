@@ -15,7 +15,6 @@ from bq2hive.core.views.typed import Value
 LONGEST_SQL = 1_000_000
 _NAME = re.compile(r"`(\w+)`")
 _WORTH_A_NAME = 60
-_LONGEST_SPELT_OUT = 20_000
 _ONE_ROW = "(SELECT 1 AS `bq2hive_one`) `bq2hive_start`"
 
 
@@ -52,9 +51,6 @@ class Rows:
     is_frozen: bool = False
     """Inside an ON, where no column can be added."""
     _names: dict[str, str] = field(default_factory=dict)
-    _spelt_out: dict[str, int] = field(default_factory=dict)
-    """How long each added column's expression is with every name in it replaced by its own."""
-    _has_a_lateral_view: bool = False
 
     def related(self) -> Rows:
         return Rows(self.zone, self.hive_version, self.taken)
@@ -68,11 +64,10 @@ class Rows:
     def add(self, sql: str, wanted: str = "step") -> str:
         """A new column, in the first layer that has all that it needs."""
         self.require_room()
-        needs = [quote(name) for name in _NAME.findall(sql)]
-        depth = max((n + 1 for n, layer in enumerate(self.layers) if layer.keys() & needs), default=0)
+        needs = {quote(name) for name in _NAME.findall(sql)}
+        depth = max((n + 1 for n, layer in enumerate(self.layers) if not needs.isdisjoint(layer)), default=0)
         self.layers += [{}] * (depth == len(self.layers))
         self.layers[depth][name := self.new_name(wanted)] = sql
-        self._spelt_out[name] = len(sql) + sum(self._spelt_out.get(needed, 0) for needed in needs)
         return name
 
     def require_room(self) -> None:
@@ -130,7 +125,7 @@ class Rows:
 
     def spread(self, array: str, outer: bool, wanted: str) -> tuple[str, str]:
         """A line for each element. Returns the columns with its position and itself."""
-        names, self._has_a_lateral_view = (self.new_name("place"), self.new_name(wanted)), True
+        names = self.new_name("place"), self.new_name(wanted)
         # Always OUTER, which Hive's optimiser leaves alone. In 4.0 it loses a filter that spans a plain lateral view.
         view = f"LATERAL VIEW OUTER posexplode({array}) {self.new_name('q')}"
         self.source, self.is_one_item = f"{self.as_one_item()}\n{view} AS {', '.join(names)}", False
@@ -140,9 +135,9 @@ class Rows:
 
     def _add_layers(self) -> None:
         layers, self.layers = self.layers, []
-        is_long = any(self._spelt_out[name] > _LONGEST_SPELT_OUT for layer in layers for name in layer)
-        if is_long and self.hive_version < 4 and not self._has_a_lateral_view:
-            # The optimiser would spell every step out, until HiveServer2 has no memory. It skips a query with this.
+        if len(layers) > 1 and self.hive_version < 4:
+            # Its optimiser would spell every step out until HiveServer2 has no memory left, and its vectorised code
+            # mixes up the results of nested conditions. Both leave a query with a lateral view alone.
             self.spread("array(0)", outer=True, wanted="once")
         for layer in layers:
             self.start_from(self.bracketed(select(layer.items(), self.tail(), "SELECT *,")))
