@@ -30,7 +30,7 @@ from bq2hive.core.stored.ledger import Erasure, Ledger, Load, this_user
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values import masking
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check.check import key_values
+from bq2hive.steps.check.check import in_batches, key_values
 from bq2hive.steps.survey.preflight import require_no_mask_in_hive
 from bq2hive.systems.hive import QuerySettings
 
@@ -108,10 +108,12 @@ def _search(resources: CommandResources, wanted: Wanted, request: TableRequest, 
         _require_gone_from_the_source(resources, wanted, request)
     found = _Found(request, table, is_among(expression, lines), Counter(), set())
     keys = ", ".join([expression, *(f"CAST({hiveql.quote(key)} AS STRING)" for key in load.definition.key_names)])
-    sql = f"SELECT count(*), {keys} FROM {hiveql.table_name(request.target)} WHERE {found.condition} GROUP BY {keys}"
-    for count, salted, *values in hive.query(sql, QuerySettings.ROW_BY_ROW, job=True):
-        found.rows[key_values(values)] += count
-        found.lines.update(lines[salted])
+    for batch in in_batches(hive, request.target, load.definition):
+        rows = f"{hiveql.table_name(request.target)} WHERE {batch} AND {found.condition}"
+        sql = f"SELECT count(*), {keys} FROM {rows} GROUP BY {keys}"
+        for count, salted, *values in hive.query(sql, QuerySettings.ROW_BY_ROW, job=True):
+            found.rows[key_values(values)] += count
+            found.lines.update(lines[salted])
     return found
 
 

@@ -34,7 +34,7 @@ from bq2hive.core.stored.ledger import Load
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.steps.extract import exports
 from bq2hive.steps.extract.exports import Export
-from bq2hive.steps.extract.extract import Extraction, make_sink, map_all
+from bq2hive.steps.extract.extract import Extraction, map_all, sinks_to
 from bq2hive.steps.extract.write import Writer
 from bq2hive.systems.retries import retried
 from bq2hive.systems.storage import Bucket
@@ -222,7 +222,7 @@ def _read(
         constants = {SHARD_DATE: read.shard_date.date()} if read.shard_date else {}
         columns = drift.as_in_shard(extraction.spec.columns, read.table.fields)
         spec = replace(extraction.spec, columns=columns, constants=constants)
-        writer = Writer(spec, make_sink(resources.systems, extraction.output), extraction.on_rows)
+        writer = Writer(spec, sinks_to(resources.systems, extraction.output), extraction.on_rows)
 
         def consume(keys: Sequence[str]) -> None:
             writer.consume(batch for key in keys for batch in exports.batches_of(bucket, by_path, files[key]))

@@ -10,11 +10,12 @@ from functools import partial
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.plan import loads
-from bq2hive.core.plan.choice import Choice, ProfileOf, as_probed, choose, hazards_to_expect
+from bq2hive.core.plan.choice import Choice, ProfileOf, as_probed, choose, for_first_rows, hazards_to_expect
 from bq2hive.core.plan.records import StagedFile, TablePlan, Written
 from bq2hive.core.stored.ledger import load_folder
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.core.values.encodings import Encoding
+from bq2hive.core.values.hazards import Findings
 from bq2hive.core.values.shaping import arrow_schema
 from bq2hive.steps.extract import convert
 from bq2hive.steps.extract.checkpoints import Checkpoints, forget_load
@@ -25,6 +26,7 @@ from bq2hive.steps.extract.textsink import TextSpec
 from bq2hive.steps.extract.write import WriteSpec
 from bq2hive.steps.probe.profiles import assumed
 from bq2hive.steps.transfer.transfer import WaveMember
+from bq2hive.systems.once import Once
 
 log = logging.getLogger(__name__)
 _MOST_READ_ON_A_GUESS = 4 << 30
@@ -62,7 +64,9 @@ class Staging:
         self._guess = partial(assumed, version=resources.profiles.version[0])
         return self._guess
 
-    def extract(self, output: FileSpec | TextSpec, digests: bool) -> Written:
+    def extract(
+        self, output: FileSpec | TextSpec, digests: bool, output_for: Callable[[Findings], FileSpec] | None = None
+    ) -> Written:
         plan, resources, watermark = self._plan, self._resources, self._plan.mode.watermark
         spec = WriteSpec(
             plan.layout.columns,
@@ -74,7 +78,9 @@ class Staging:
             masking=resources.masking(plan),
         )
         on_rows = partial(resources.advance, self._outcome)
-        written = self._read_rows(Extraction(spec, output, plan.facts.snapshot_ms, on_rows, self._checkpoints))
+        written = self._read_rows(
+            Extraction(spec, output, plan.facts.snapshot_ms, on_rows, self._checkpoints, output_for)
+        )
         self._outcome.rows_read, self._outcome.readers = written.rows, sorted(set(written.readers.values()))
         return written
 
@@ -131,10 +137,9 @@ class Staging:
     def write_files(self, member: WaveMember, first: Choice, verify: bool) -> tuple[Choice, Written]:
         """Writes in the first choice, and again in another if the rows turn out to hold what that one gets wrong."""
         plan, resources = self._plan, self._resources
-        assert first.staged
         profile_of, digests = resources.profile_of(plan), self._takes_digests(first, verify)
-        first_spec = self._file_spec(member, first.staged, self._guess or profile_of)
-        written = self.extract(first_spec, digests)
+        first, first_spec, written = self._write_first(member, first, digests)
+        assert first.staged
         begun = as_probed(first, profile_of(False)) if self._guess else first
         choice = choose(plan, profile_of, loads.findings_that_matter(plan, written), begun)
         assert choice.staged
@@ -155,6 +160,23 @@ class Staging:
                 member.wave, f"{spec.folder}/", self._lease, keep={file.path for file in written.files}
             )
         return choice, written
+
+    def _write_first(self, member: WaveMember, planned: Choice, digests: bool) -> tuple[Choice, FileSpec, Written]:
+        """The first rows often show that the planned encoding will not do, which spares converting its files."""
+        plan, profile_of, settled = self._plan, self._guess or self._resources.profile_of(self._plan), Once[Choice]()
+
+        def spec_of(choice: Choice) -> FileSpec:
+            assert choice.staged
+            return self._file_spec(member, choice.staged, profile_of)
+
+        def spec_for(found: Findings) -> FileSpec:
+            in_files = loads.findings_that_matter(plan, Written(findings=found))
+            return spec_of(settled.get(lambda: for_first_rows(plan, profile_of, in_files, planned)))
+
+        # Each piece of a load that may be resumed must be written alike, whichever rows come first.
+        may_change = self._reads_bigquery and not (self.large or plan.builds_on)
+        written = self.extract(spec_of(planned), digests, spec_for if may_change else None)
+        return (choice := settled.get(lambda: planned)), spec_of(choice), written
 
     def deliver(self, member: WaveMember, written: Written) -> None:
         files = list(written.files)

@@ -4,6 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from bq2hive.steps.check import check
+
 from rig import by_day
 
 COLUMNS = "id INT64, d DATE, f FLOAT64, n NUMERIC, items ARRAY<STRUCT<codes ARRAY<INT64>, label STRING>>"
@@ -178,3 +180,13 @@ def test_a_wrong_digest_from_bigquery_condemns_no_sound_copy(rig):
         before = rig.calls("create_read_session")
         assert [outcome.status for outcome in rig.verify(site=COSTLY_EGRESS).values()] == ["verified"]
         assert rig.calls("create_read_session") - before == downloads
+
+
+@pytest.mark.hives("3.1")
+def test_many_partitions_are_compared_in_several_jobs_and_none_is_left_out(rig, monkeypatch):
+    monkeypatch.setattr(check, "_PARTITIONS_PER_JOB", 2)
+    rig.load("t", "id INT64, d DATE", [{"id": n, "d": f"2024-01-0{n}" if n else None} for n in range(4)], **by_day("d"))
+    rig.publish()
+    assert rig.verify()["t"].status == "verified"
+    rig.sql(f"ALTER TABLE t ADD PARTITION (d='2030-01-01') LOCATION '{rig.published_files('t')[0].rpartition('/')[0]}'")
+    assert "d=2030-01-01: Hive has 1 row and BigQuery 0" in rig.verify()["t"].error

@@ -117,7 +117,7 @@ def test_shuffled_rows_of_many_partitions_make_one_file_each(tmp_path, monkeypat
     days = {number: date(2000, 1, 1) + timedelta(number * 7919 % 500) for number in range(20_000)}
     store = LocalFolder(tmp_path)
     spec = FileSpec("wave", "load", ("d",), ("id",), frozenset("d"), ENCODINGS["parquet-int96"], "snappy", 1 << 20)
-    writer = Writer(WriteSpec(columns, keys=(Key("d", "date", "d", "column"),)), FileSink(spec, store))
+    writer = Writer(WriteSpec(columns, keys=(Key("d", "date", "d", "column"),)), lambda found: FileSink(spec, store))
     for batch in pa.table({"id": list(days), "d": list(days.values())}).to_batches(3000):
         writer.consume([batch])
     files = writer.finish().files

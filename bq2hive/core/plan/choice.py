@@ -111,6 +111,14 @@ def choose(plan: TablePlan, profile_of: ProfileOf, found: Findings, begun: Choic
     raise _refusal(plan, profile_of, found)
 
 
+def for_first_rows(plan: TablePlan, profile_of: ProfileOf, found: Findings, planned: Choice) -> Choice:
+    """Another encoding of our own, if Hive would misread these rows in the planned one and not in that."""
+    if planned.final.by_hive or planned.misread.isdisjoint(found):
+        return planned
+    right = [choice for choice in _written_by_us(plan, profile_of) if choice.misread.isdisjoint(found)]
+    return _best_for_other_readers(plan, right, iter(()), found) or planned
+
+
 def as_probed(guessed: Choice, profile: HiveProfile) -> Choice | None:
     """A choice of our own files that was made before the probe. None if Hive does not read them at all."""
     reading = profile.reading(guessed.final.name)

@@ -21,6 +21,8 @@ from bq2hive.systems.hive import Hive, QuerySettings
 from bq2hive.systems.hive_output import Description
 
 _SAMPLES_PER_QUERY = 25
+# A MapReduce task goes through all the partitions of its job for each file that it opens.
+_PARTITIONS_PER_JOB, _PARTITIONS_PER_JOB_ON_TEZ = 100, 1000
 
 
 def check_footers(layout: Layout, written: Written) -> None:
@@ -68,6 +70,16 @@ def beyond_latin_1(text: str) -> bool:
 def listed_partitions(hive: Hive, table: Target) -> dict[Values, str]:
     """Each partition's name, which is also the folder that Hive gives it."""
     return {tuple(parse_name(name).values()): name for name in hive.partition_names(table)}
+
+
+def in_batches(hive: Hive, table: Target, definition: Definition) -> list[str]:
+    """Conditions that share out the partitions that Hive lists. A job over thousands can exhaust HiveServer2."""
+    listed = sorted(listed_partitions(hive, table), key=sort_key) if definition.keys else []
+    if len(listed) <= _PARTITIONS_PER_JOB:
+        return ["TRUE"]
+    step = _PARTITIONS_PER_JOB_ON_TEZ if hive.is_on_tez else _PARTITIONS_PER_JOB
+    starts = range(0, len(listed), step)
+    return [hiveql.in_partitions(definition.keys, listed[start : start + step]) for start in starts]
 
 
 def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequence[Sample]) -> None:

@@ -51,8 +51,10 @@ def compared_columns(plan: TablePlan) -> tuple[Column, ...]:
 
 
 def digests_in_hive(hive: Hive, plan: TablePlan, load: Load) -> Digests:
-    rows = hiveql.table_name(plan.request.target)
-    return check.hive_digests(hive, rows, load.definition.key_names, compared_columns(plan))
+    target, keys, found = plan.request.target, load.definition.key_names, dict[Values, Digest]()
+    for batch in check.in_batches(hive, target, load.definition):
+        found |= check.hive_digests(hive, f"{hiveql.table_name(target)} WHERE {batch}", keys, compared_columns(plan))
+    return found
 
 
 def confirmed(plan: TablePlan, source: Digests, found: Digests, queried: Collection[str], read: ReadAgain) -> Digests:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from bq2hive.core.config.site import Site, Tuning
@@ -17,11 +18,12 @@ from bq2hive.core.model.schema import SHARD_DATE, Field, TableName
 from bq2hive.core.plan.records import Written
 from bq2hive.core.plan.units import Read
 from bq2hive.core.sql import googlesql
+from bq2hive.core.values.hazards import Findings
 from bq2hive.core.values.masking import masked_fields
 from bq2hive.steps.extract.checkpoints import Checkpoints
 from bq2hive.steps.extract.filesink import CHUNK_BYTES, FileSink, FileSpec, Map
 from bq2hive.steps.extract.textsink import TextSink, TextSpec
-from bq2hive.steps.extract.write import Sink, Writer, WriteSpec
+from bq2hive.steps.extract.write import SinkFor, Writer, WriteSpec
 from bq2hive.systems.bigquery import BigQuery
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.read_api import ReadApi, ReadSession, SessionExpired
@@ -67,13 +69,17 @@ class Source:
 
 @dataclass(frozen=True)
 class Extraction:
-    """Where one table's rows go: to files, into a text table, or nowhere."""
+    """Where one table's rows go: to files, into a text table, or nowhere.
+
+    An engine may show `output_for` what its first rows hold, and then writes those files instead.
+    """
 
     spec: WriteSpec
     output: FileSpec | TextSpec | None
     snapshot_ms: int | None
     on_rows: Callable[[int, int], None]
     checkpoints: Checkpoints | None = None
+    output_for: Callable[[Findings], FileSpec] | None = None
 
 
 class Clients(Protocol):
@@ -96,10 +102,15 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def make_sink(clients: Clients, output: FileSpec | TextSpec | None, map_in_parallel: Map = map) -> Sink | None:
+def sinks_to(
+    clients: Clients,
+    output: FileSpec | TextSpec | None,
+    map_in_parallel: Map = map,
+    output_for: Callable[[Findings], FileSpec] | None = None,
+) -> SinkFor | None:
     if isinstance(output, FileSpec):
-        return FileSink(output, clients.store, map_in_parallel)
-    return TextSink(output, clients.hive_for_rows, map_in_parallel) if output else None
+        return lambda found: FileSink(output_for(found) if output_for else output, clients.store, map_in_parallel)
+    return (lambda found: TextSink(output, clients.hive_for_rows, map_in_parallel)) if output else None
 
 
 def map_all(pool: Executor, action: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
@@ -159,8 +170,8 @@ class ArrowEngine:
         return self._clients.read_api.open(source.table, source.columns, source.condition, source.snapshot_ms, count)
 
     def _write(self, session: ReadSession, streams: Sequence[str], extraction: Extraction) -> Written:
-        sink = make_sink(self._clients, extraction.output, lambda action, items: map_all(self._uploads, action, items))
-        writer = Writer(extraction.spec, sink, extraction.on_rows)
+        sink_for = sinks_to(self._clients, extraction.output, partial(map_all, self._uploads), extraction.output_for)
+        writer = Writer(extraction.spec, sink_for, extraction.on_rows)
 
         def consume(stream: str) -> None:
             writer.consume(self._clients.read_api.batches(session, stream))

@@ -20,7 +20,7 @@ from bq2hive.core.errors import Bq2HiveError, Transient
 from bq2hive.core.model.schema import Field
 from bq2hive.core.values.arrays import with_elements, with_fields
 from bq2hive.core.values.hazards import DAY_MICROS
-from bq2hive.steps.extract.extract import make_sink
+from bq2hive.steps.extract.extract import sinks_to
 from bq2hive.steps.extract.filesink import FileSpec
 from bq2hive.steps.extract.textsink import TextSpec
 from bq2hive.steps.extract.write import Writer, WriteSpec
@@ -86,8 +86,8 @@ class Task:
     def _write(self, batches: Iterable[pa.RecordBatch]) -> bytes:
         sizes: list[int] = []
         try:
-            sink = make_sink(_connections(self.site), self.output)
-            writer = Writer(self.spec, sink, lambda rows, size: sizes.append(size))
+            sink_for = sinks_to(_connections(self.site), self.output)
+            writer = Writer(self.spec, sink_for, lambda rows, size: sizes.append(size))
             writer.consume(batches)
             return pickle.dumps((writer.finish(), sum(sizes)))
         except Transient:

@@ -20,7 +20,7 @@ from bq2hive.core.sql.digest import ROW_HASH, Digest, as_one_number, row_hashes
 from bq2hive.core.sql.googlesql import PARTITION_TIME_ALIAS
 from bq2hive.core.values import partitions
 from bq2hive.core.values.arrow_fields import arrow_paths
-from bq2hive.core.values.hazards import find_hazards
+from bq2hive.core.values.hazards import Findings, find_hazards
 from bq2hive.core.values.masking import Masking
 from bq2hive.core.values.partitions import MAX_PARTITIONS, Key, Values, too_many_partitions
 from bq2hive.core.values.shaping import shape, single_array
@@ -34,6 +34,10 @@ class Sink(Protocol):
         """Takes each partition's share of one chunk of `size` bytes."""
 
     def finish(self) -> Written: ...
+
+
+SinkFor = Callable[[Findings], Sink]
+"""It is asked once, and is shown what the first rows hold."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,14 @@ class WriteSpec:
 
 
 class Writer:
-    def __init__(self, spec: WriteSpec, sink: Sink | None, on_rows: Callable[[int, int], None] | None = None) -> None:
-        self._spec, self._sink, self._on_rows = spec, sink, on_rows
+    def __init__(
+        self,
+        spec: WriteSpec,
+        sink_for: SinkFor | None,
+        on_rows: Callable[[int, int], None] | None = None,
+    ) -> None:
+        self._spec, self._sink_for, self._on_rows = spec, sink_for, on_rows
+        self._sink: Sink | None = None
         self._lock = threading.Lock()
         self._written = Written()
         self._partitions: set[Values] = set()
@@ -91,7 +101,7 @@ class Writer:
         with_inputs = shape(source, (*spec.columns, *spec.inputs))
         rows = with_inputs.select(range(len(spec.columns)))
         derived = [partitions.derive(key, single_array(with_inputs[key.source])) for key in spec.keys]
-        seen = Written(rows=len(rows), findings=find_hazards(rows, spec.zone) if self._sink else {})
+        seen = Written(rows=len(rows), findings=find_hazards(rows, spec.zone) if self._sink_for else {})
         seen.lossy_keys = {key.name for key, (_, exact) in zip(spec.keys, derived, strict=True) if not exact}
         if spec.watermark:
             marks = single_array(rows[spec.watermark])
@@ -118,6 +128,8 @@ class Writer:
             self._partitions.update(values for values, _ in pieces)
             if len(self._partitions) > MAX_PARTITIONS:
                 raise too_many_partitions()
+            if self._sink_for and not self._sink:
+                self._sink = self._sink_for(seen.findings)
         if self._sink:
             self._sink.add(pieces, rows.get_total_buffer_size())
 
