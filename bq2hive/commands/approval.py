@@ -18,7 +18,7 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.sizes import size_text
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome, Result
-from bq2hive.systems.cluster import MOST_WITHOUT_A_JOB
+from bq2hive.systems.copies import MOST_WITHOUT_A_JOB
 
 VERSION = 1
 _FILES = ("plan.json", "hive.sql", "copy.sh")
@@ -143,10 +143,14 @@ def _copy_commands(result: Result, resources: CommandResources) -> str:
             f"# Up to {size_text(MOST_WITHOUT_A_JOB)} are copied by Hadoop's client on the master. Larger waves:"
         )
     if site.may_use_distcp:
-        lines.append(cluster.distcp_command(f"{site.staging}/WAVE", site.distcp.maps, size))
+        lines.append(cluster.copies.distcp_command(f"{site.staging}/WAVE", site.distcp.maps, size))
     else:
-        fetch = "tar -x -f - -C TEMP" if site.transfer == "sftp" else f"{cluster.download_command('TEMP')} < WAVE_FILES"
-        lines += [fetch, cluster.put_command("TEMP")]
+        fetch = (
+            "tar -x -f - -C TEMP"
+            if site.transfer == "sftp"
+            else f"{cluster.copies.download_command('TEMP')} < WAVE_FILES"
+        )
+        lines += [fetch, cluster.copies.put_command("TEMP")]
     lines.append("# Then it checks every file in these folders:")
     for outcome in result.tables:
         folder = f"{site.warehouse}/{outcome.target.replace('.', '/')}/loads/LOAD_ID"

@@ -53,11 +53,8 @@ class Staging:
         plan, resources = self._plan, self._resources
         needed, profile_of = hazards_to_expect(plan), resources.profile_of(plan)
         is_plain = self._reads_bigquery and plan.route == "files" and not (plan.published or plan.needs_hive_to_write)
-        if (
-            not is_plain
-            or (resources.systems.run_bytes or 0) > _MOST_READ_ON_A_GUESS
-            or resources.profiles.known("ours", needed)
-        ):
+        is_small = (resources.systems.run_bytes or 0) <= _MOST_READ_ON_A_GUESS
+        if not (is_plain and is_small) or resources.profiles.known("ours", needed):
             return profile_of
         resources.waves.require_supported_hadoop()
         resources.profiles.start(profile_of)
@@ -95,6 +92,7 @@ class Staging:
                 plan.facts.mask_key,
                 plan.mode.watermark,
                 choice.staged,
+                choice.staged and self._codec(choice.staged, self._first_profile),
                 self._takes_digests(choice, verify),
             )
             self._checkpoints = Checkpoints(resources.state, waves.store, plan, repr(settings), self.load_id)
@@ -163,7 +161,7 @@ class Staging:
 
     def _write_first(self, member: WaveMember, planned: Choice, digests: bool) -> tuple[Choice, FileSpec, Written]:
         """The first rows often show that the planned encoding will not do, which spares converting its files."""
-        plan, profile_of, settled = self._plan, self._guess or self._resources.profile_of(self._plan), Once[Choice]()
+        plan, profile_of, settled = self._plan, self._first_profile, Once[Choice]()
 
         def spec_of(choice: Choice) -> FileSpec:
             assert choice.staged
@@ -192,9 +190,16 @@ class Staging:
         """Where no fingerprint can tell later whether the source changed, its digest lets `verify` tell."""
         return verify or choice.final.by_hive or self._plan.table.only_by_query
 
+    @property
+    def _first_profile(self) -> ProfileOf:
+        return self._guess or self._resources.profile_of(self._plan)
+
+    def _codec(self, encoding: Encoding, profile_of: ProfileOf) -> str:
+        return profile_of(False).codec(encoding.format, self._resources.site.tuning.compression)
+
     def _file_spec(self, member: WaveMember, encoding: Encoding, profile_of: ProfileOf) -> FileSpec:
         plan, tuning = self._plan, self._resources.site.tuning
-        codec = profile_of(False).codec(encoding.format, tuning.compression)
+        codec = self._codec(encoding, profile_of)
         folder, keys = load_folder(plan.request.target, self.load_id), tuple(key.name for key in plan.layout.keys)
         columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
         return FileSpec(

@@ -71,7 +71,7 @@ def _definition(frame: Any, dataset: str) -> Definition:
 def tuned_spark(site: Site, root: Path, dataset: str, database: str, tables: Sequence[str]) -> None:
     """With everything that made our own Spark engine faster on small tables."""
     systems = Connections(_with_gcs(site, root, tuned=True))
-    threading.Thread(target=systems.cluster.get_ready_to_copy).start()
+    threading.Thread(target=systems.cluster.copies.get_ready).start()
     systems.run_bytes = 0 if dataset == "many" else None
     code = {"many": CodeGeneration.NONE, "nested": CodeGeneration.FOR_STRUCTS}.get(dataset, CodeGeneration.FULL)
     folder = f"{site.staging}/{database}/{database}"
@@ -95,7 +95,7 @@ def _copy_and_create(
         definitions = [_definition(frame, dataset) for frame in frames]
         listed = systems.store.sizes(f"{database}/")
         files = {path.partition("/")[2]: size for path, size in listed.items() if not path.endswith("/")}
-        systems.cluster.copy_from_the_bucket(database, wave, files)
+        systems.cluster.copies.from_the_bucket(database, wave, files)
         systems.hive.execute(hiveql.create_database(database))
 
         def create(name: str, definition: Definition) -> None:
@@ -141,7 +141,7 @@ def floor(site: Site, root: Path, dataset: str, database: str, tables: Sequence[
     systems = Connections(site.model_copy(update={"warehouse": f"{site.warehouse}/{database}"}))
     print(time.time())
     for wave, files in last["waves"].items():
-        systems.cluster.copy_from_the_bucket(wave, f"{site.staging}/{wave}", files)
+        systems.cluster.copies.from_the_bucket(wave, f"{site.staging}/{wave}", files)
     patterns = [f"{systems.site.warehouse}/*/*/loads/*{'/*' * (1 + (dataset == 'partitioned'))}"]
     assert systems.cluster.crc32c(patterns, 1)
     systems.hive.execute(hiveql.create_database(database))

@@ -18,7 +18,12 @@ def test_a_table_that_is_still_writing_can_use_the_link_for_the_probe(monkeypatc
     shipped = []
     monkeypatch.setattr(transfer, "_LINGER_SECONDS", 0)
     monkeypatch.setattr(transfer.Shipper, "ship", lambda self, wave, files, *_: shipped.append(files) or set())
-    waves = transfer.Waves(SITE, SimpleNamespace(prepare=lambda: None), None, lambda *_: None)
+    waves = transfer.Waves(
+        SITE,
+        SimpleNamespace(prepare=lambda: None, copies=SimpleNamespace(get_ready=lambda: None)),
+        None,
+        lambda *_: None,
+    )
 
     def deliver(path, own_wave=None):
         with waves.join(own_wave) as member:

@@ -7,7 +7,7 @@ import pytest
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import load_yaml
-from bq2hive.systems import cluster
+from bq2hive.systems import copies
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.resident_client import ResidentClient
 
@@ -62,7 +62,7 @@ def test_a_small_run_starts_one_jvm_and_keeps_the_warehouse_private(rig, started
 
 
 def test_a_large_wave_goes_by_distcp(rig, started, monkeypatch):
-    monkeypatch.setattr(cluster, "MOST_WITHOUT_A_JOB", 10)
+    monkeypatch.setattr(copies, "MOST_WITHOUT_A_JOB", 10)
     load_three(rig)
     rig.publish("t*")
     assert_three_arrived(rig)
@@ -78,12 +78,12 @@ def test_without_a_resident_client_the_tables_share_one_distcp(rig, started):
 
 
 def test_a_damaged_file_is_copied_again_by_a_client_that_was_killed_meanwhile(rig, started, monkeypatch):
-    real_copy, copies = ResidentClient.copy, []
+    real_copy, calls = ResidentClient.copy, []
 
     def copy(self, source, target, sizes):
         finished = real_copy(self, source, target, sizes)
-        copies.append(sizes)
-        if len(copies) == 1:
+        calls.append(sizes)
+        if len(calls) == 1:
             ((path, size),) = sizes.items()
             (rig.folder / "other").write_bytes(bytes(size))
             rig.hadoop("fs", "-put", "-f", rig.folder / "other", f"{target}/{path}")
@@ -94,7 +94,7 @@ def test_a_damaged_file_is_copied_again_by_a_client_that_was_killed_meanwhile(ri
     monkeypatch.setattr(ResidentClient, "copy", copy)
     rig.load("t", "id INT64", ids(7))
     rig.publish("t")
-    assert (rig.rows("t"), len(copies), started()) == ([(7,)], 2, [GATEWAY] * 2)
+    assert (rig.rows("t"), len(calls), started()) == ([(7,)], 2, [GATEWAY] * 2)
 
 
 def test_files_with_no_checksum_that_compares_are_hashed_in_the_same_jvm(rig, started):

@@ -48,14 +48,14 @@ class Shipper:
     def copy(self, wave: str, files: Sequence[StagedFile], without_a_job: bool = False) -> None:
         cluster, store, tuning = self._cluster, self._store, self._site.tuning
         size = sum(file.bytes for file in files)
-        level = logging.DEBUG if cluster.copies_without_a_job(len(files), size) else logging.INFO
+        level = logging.DEBUG if cluster.copies.need_no_job(len(files), size) else logging.INFO
         log.log(level, "Copying %s, %s", counted(len(files), "file"), size_text(size))
         if self._site.may_use_distcp:
             sizes = {file.path: file.bytes for file in files}
-            retried(tuning, lambda: cluster.copy_from_the_bucket(wave, f"{store.uri}/{wave}", sizes, without_a_job))
+            retried(tuning, lambda: cluster.copies.from_the_bucket(wave, f"{store.uri}/{wave}", sizes, without_a_job))
             return
         for batch in batches_by_size(files, self._site.master.wave_bytes):
-            retried(tuning, lambda: cluster.put_through_disk(wave, store, batch))  # noqa: B023
+            retried(tuning, lambda: cluster.copies.put_through_disk(wave, store, batch))  # noqa: B023
 
     def _check(
         self, everything: Sequence[StagedFile], files: Sequence[StagedFile]

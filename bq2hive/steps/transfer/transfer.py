@@ -104,7 +104,7 @@ class Waves:
     def is_eager(self) -> bool:
         """A small run needs no job, so each table goes as soon as it can, while the others are still being read."""
         size = self._run_bytes()
-        return size is not None and self._cluster.copies_without_a_job(0, size // _LEAST_COMPRESSION)
+        return size is not None and self._cluster.copies.need_no_job(0, size // _LEAST_COMPRESSION)
 
     def require_cluster(self) -> None:
         self._prepared.get(lambda: retried(self._site.tuning, self._cluster.prepare))
@@ -206,7 +206,7 @@ class Waves:
 
     def _get_ready(self) -> None:
         self.require_cluster()
-        self._cluster.get_ready_to_copy()
+        self._cluster.copies.get_ready()
 
     def _link(self) -> threading.Semaphore:
         return self._copying_eagerly if self.is_eager else self._copying
