@@ -87,7 +87,9 @@ def verify(
     manifest: given.ManifestFile,
     site: given.SiteFile = DEFAULT_SITE,
     table: given.Tables = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would be read again.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say how much would be downloaded or scanned.")
+    ] = False,
     engine: given.Engine = None,
     as_json: given.Json = False,
     verbose: given.Verbose = False,

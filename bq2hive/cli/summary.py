@@ -87,15 +87,21 @@ def of_run(result: Result, seconds: float, rerun: Sequence[str]) -> Iterator[str
     if new and any(outcome.action in ("none", "update", "reload") for outcome in tables):
         yield printable(f"New in Hive: {', '.join(new)}.")
     yield from problems(tables)
-    rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
-    copied = sum(outcome.bytes_copied for outcome in tables)
-    moved = f"{counted(rows, 'row')} read" + (f", {size_text(copied)} copied" if copied else "")
-    yield f"\n{tally(tables)}. {moved}, in {duration_text(seconds)}."
+    yield f"\n{tally(tables)}. {_moved(tables)}, in {duration_text(seconds)}."
     failed = [outcome.source for outcome in tables if outcome.status in ("failed", "refused")]
     if failed and rerun and any(outcome.unhappy and outcome.reason != "plan_changed" for outcome in tables):
         narrowed = len(failed) < len(tables) or len(failed) <= _LISTED_TABLES or "--force" in rerun
         only_those = [word for name in failed for word in ("--table", name)] if narrowed else []
         yield "To try those again:\n  " + shlex.join([*rerun, *only_those])
+
+
+def _moved(tables: Sequence[Outcome]) -> str:
+    if compared := [outcome for outcome in tables if "verify" in outcome.stages]:
+        rows, size = sum(one.rows_read or 0 for one in compared), sum(one.bytes_to_read for one in compared)
+        return f"{counted(rows, 'row')} compared, {size_text(size)} downloaded"
+    rows = sum(outcome.rows_read or 0 for outcome in tables if outcome.status in ("published", "verified"))
+    copied = sum(outcome.bytes_copied for outcome in tables)
+    return f"{counted(rows, 'row')} read" + (f", {size_text(copied)} copied" if copied else "")
 
 
 def of_changes(result: Result, with_ddl: bool = False) -> Iterator[str]:

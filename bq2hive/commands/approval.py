@@ -139,9 +139,7 @@ def _copy_commands(result: Result, resources: CommandResources) -> str:
         return "# Nothing is copied: on the JDBC route the rows travel in the INSERT statements of hive.sql.\n"
     cluster, size = resources.systems.cluster, result.totals["bytes_to_read"]
     if site.transfer == "auto":
-        lines.append(
-            f"# Up to {size_text(MOST_WITHOUT_A_JOB)} are copied by Hadoop's client on the master. Larger waves:"
-        )
+        lines += _about_the_resident_client(site)
     if site.may_use_distcp:
         lines.append(cluster.copies.distcp_command(f"{site.staging}/WAVE", site.distcp.maps, size))
     else:
@@ -157,3 +155,14 @@ def _copy_commands(result: Result, resources: CommandResources) -> str:
         if outcome.status == "planned" and outcome.kind == "table":
             lines.append(f"hadoop fs -Ddfs.checksum.combine.mode=COMPOSITE_CRC -checksum '{folder}/*'")
     return "\n".join([*lines, ""])
+
+
+def _about_the_resident_client(site: Site) -> list[str]:
+    from bq2hive.systems.gateway import COMMAND
+
+    small = "" if site.bandwidth else f" It also copies each wave of up to {size_text(MOST_WITHOUT_A_JOB)}."
+    return [
+        f"# One JVM stays up, on loopback, with Py4J's jar from a private folder in {site.master.temp_dir}:",
+        COMMAND,
+        f"# It does the work of `hadoop fs` below.{small} Otherwise:",
+    ]

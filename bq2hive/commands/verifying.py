@@ -18,7 +18,7 @@ from bq2hive.core.config.manifest import Manifest
 from bq2hive.core.errors import Bq2HiveError, Failed, explained
 from bq2hive.core.model.names import Target
 from bq2hive.core.model.types import hive_columns_of
-from bq2hive.core.plan import switching
+from bq2hive.core.plan import costs, switching
 from bq2hive.core.plan.planning import reads_of
 from bq2hive.core.plan.records import TablePlan, TableRequest, Written
 from bq2hive.core.sizes import counted, size_text
@@ -41,10 +41,9 @@ def verify_tables(
     selection = resources.select(manifest, tables)
     of_tables, of_views = (views := Views(resources, manifest)).as_published(selection.requests)
     outcomes, work = plan_verification(resources, manifest, of_tables)
-    size, queried = (size_text(sum(getattr(one, name) for one, _ in work)) for name in ("bytes_to_read", "query_bytes"))
-    log.info(
-        "Verifying %s reads %s from BigQuery again, and has it scan %s", counted(len(work), "table"), size, queried
-    )
+    size, scanned = sum(one.bytes_to_read for one, _ in work), sum(one.query_bytes for one, _ in work)
+    told = f"{counted(len(work), 'table')} downloads {size_text(size)} from BigQuery again"
+    log.info("Verifying %s%s", told, f", and has it scan {size_text(scanned)}" if scanned else "")
     if not dry_run:
         resources.progress.planned([outcome for outcome, _ in work])
         resources.for_each(work, partial(verify_table, resources), "verify")
@@ -65,9 +64,11 @@ def plan_verification(
             outcomes.append(failed(request, plan))
             continue
         outcomes.append(outcome := described(plan))
-        outcome.status, outcome.action, outcome.why = "planned", "verify", ""
+        outcome.status, outcome.action = "planned", "verify"
         outcome.query_bytes = sum(query.read.bytes for query in _digest_queries(plan))
         outcome.bytes_to_read = sum(unit.bytes for unit in plan.units.values()) - outcome.query_bytes
+        outcome.why = f"BigQuery scans {size_text(outcome.query_bytes)}" if outcome.query_bytes else ""
+        outcome.cost = costs.estimate(outcome, resources.site, "")
         outcome.rows = outcome.rows_read = plan.published.rows if plan.published else None
         if plan.published is None:
             outcome.fail(Failed("The table has not been published.", "Run it first.", "not_published"))
@@ -174,4 +175,4 @@ def _verify(resources: CommandResources, outcome: Outcome, plan: TablePlan) -> N
         outcome.checks["verify_except_kept" if kept else "verify"] = time.time()
         outcome.why = f"{' and '.join(kept)} only counted" if kept else ""
     else:
-        outcome.error, outcome.reason = verdict.message, verdict.status
+        outcome.error, outcome.reason, outcome.why = verdict.message, verdict.status, ""

@@ -21,6 +21,8 @@ from py4j.java_gateway import GatewayClient, GatewayProperty, JavaClass, PythonP
 from bq2hive.core.errors import Transient
 from bq2hive.systems.shell import Link, Shell
 
+COMMAND = "hadoop py4j.GatewayServer --die-on-broken-pipe --enable-auth 0"
+
 
 class NoGateway(Exception):
     """This master cannot have one, for instance since its SSH server forwards no ports."""
@@ -98,8 +100,7 @@ def _script(temp_dir: str) -> str:
     return (
         f"folder=$(mktemp -d {shlex.quote(temp_dir)}/bq2hive-XXXXXXXX) || exit; trap 'rm -rf \"$folder\"' EXIT\n"
         f'head -c {len(_jar())} >"$folder/py4j.jar"\n'
-        'HADOOP_CLASSPATH="${HADOOP_CLASSPATH:+$HADOOP_CLASSPATH:}$folder/py4j.jar" '
-        "hadoop py4j.GatewayServer --die-on-broken-pipe --enable-auth 0"
+        'HADOOP_CLASSPATH="${HADOOP_CLASSPATH:+$HADOOP_CLASSPATH:}$folder/py4j.jar" ' + COMMAND
     )
 
 

@@ -144,14 +144,13 @@ def test_a_merged_table_is_checked_although_its_source_has_deleted_rows(rig):
     assert "4711" not in outcome.error
 
 
-LARGE = "id INT64, d DATE, f FLOAT64, n NUMERIC, t TIMESTAMP, tags ARRAY<STRING>"
 # At such a price BigQuery takes the digests of even a tiny table.
 COSTLY_EGRESS = {"prices": {"egress_per_gib": 10**6}}
 
 
 def test_bigquery_takes_the_digests_unless_a_download_is_cheaper(rig):
-    rig.load("t", LARGE, 60_000, **by_day("d"))
-    rig.load("tiny", LARGE, 10)
+    rig.load("t", "id INT64, s STRING", [{"id": number, "s": "x" * 100_000} for number in range(30)])
+    rig.load("tiny", "id INT64", 10)
     rig.publish()
     for table, site, downloads in (("t", {}, 0), ("tiny", {}, 1), ("t", {"prices": {"reader_in_google": True}}, 1)):
         before = rig.calls("create_read_session")
@@ -169,6 +168,7 @@ def test_only_the_partition_whose_digest_differs_is_downloaded(rig):
     outcome = rig.verify(format="parquet", site=COSTLY_EGRESS)["t"]
     assert outcome.status == "differs" and "d=2024-01-02: Hive has 0 rows and BigQuery 4" in outcome.error
     assert 0 < outcome.bytes_to_read < outcome.query_bytes
+    assert "BigQuery scans" in rig.cli("verify", rig.manifest(format="parquet"), "--dry-run", site=COSTLY_EGRESS).stdout
 
 
 def test_a_wrong_digest_from_bigquery_condemns_no_sound_copy(rig):

@@ -104,6 +104,13 @@ def test_files_with_no_checksum_that_compares_are_hashed_in_the_same_jvm(rig, st
     assert started() == [GATEWAY]
 
 
+def test_the_plan_shows_the_process_and_what_it_copies(rig, started):
+    for site, copies_by_itself in (({}, True), ({"bandwidth": "1MB"}, False)):
+        rig.cli("plan", rig.manifest(), "--out", out := rig.folder / f"plan{copies_by_itself}", site=site)
+        script = (out / "copy.sh").read_text()
+        assert GATEWAY in script and ("It also copies" in script) == copies_by_itself
+
+
 def test_a_full_hdfs_is_named(rig, started):
     rig.hadoop("dfsadmin", "-setSpaceQuota", "1", f"/data/bigquery/{rig.db}")
     rig.load("t", "id INT64", ids(7))

@@ -48,8 +48,11 @@ class Shipper:
     def copy(self, wave: str, files: Sequence[StagedFile], without_a_job: bool = False) -> None:
         cluster, store, tuning = self._cluster, self._store, self._site.tuning
         size = sum(file.bytes for file in files)
-        level = logging.DEBUG if cluster.copies.need_no_job(len(files), size) else logging.INFO
-        log.log(level, "Copying %s, %s", counted(len(files), "file"), size_text(size))
+        told = f"Copying {counted(len(files), 'file')}, {size_text(size)}"
+        if cluster.copies.need_no_job(len(files), size):
+            log.debug("%s, by Hadoop's client on the master", told)
+        else:
+            log.info("%s", told)
         if self._site.may_use_distcp:
             sizes = {file.path: file.bytes for file in files}
             retried(tuning, lambda: cluster.copies.from_the_bucket(wave, f"{store.uri}/{wave}", sizes, without_a_job))
