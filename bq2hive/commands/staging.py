@@ -10,7 +10,7 @@ from functools import partial
 from bq2hive.commands.resources import CommandResources
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.plan import loads
-from bq2hive.core.plan.choice import Choice, ProfileOf, as_probed, choose, for_first_rows, hazards_to_expect
+from bq2hive.core.plan.choice import Choice, ProfileOf, choose, for_first_rows, hazards_to_expect
 from bq2hive.core.plan.records import StagedFile, TablePlan, Written
 from bq2hive.core.stored.ledger import load_folder
 from bq2hive.core.stored.outcome import Outcome
@@ -53,7 +53,8 @@ class Staging:
         plan, resources = self._plan, self._resources
         needed, profile_of = hazards_to_expect(plan), resources.profile_of(plan)
         is_plain = self._reads_bigquery and plan.route == "files" and not (plan.published or plan.needs_hive_to_write)
-        is_small = (resources.systems.run_bytes or 0) <= _MOST_READ_ON_A_GUESS
+        # A large table is searched for what this Hive misreads before it is paid for, so it waits.
+        is_small = not self.large and (resources.systems.run_bytes or 0) <= _MOST_READ_ON_A_GUESS
         if not (is_plain and is_small) or resources.profiles.known("ours", needed):
             return profile_of
         resources.waves.require_supported_hadoop()
@@ -92,7 +93,6 @@ class Staging:
                 plan.facts.mask_key,
                 plan.mode.watermark,
                 choice.staged,
-                choice.staged and self._codec(choice.staged, self._first_profile),
                 self._takes_digests(choice, verify),
             )
             self._checkpoints = Checkpoints(resources.state, waves.store, plan, repr(settings), self.load_id)
@@ -138,11 +138,11 @@ class Staging:
         profile_of, digests = resources.profile_of(plan), self._takes_digests(first, verify)
         first, first_spec, written = self._write_first(member, first, digests)
         assert first.staged
-        begun = as_probed(first, profile_of(False)) if self._guess else first
+        begun = choose(plan, profile_of, {}) if self._guess else first
         choice = choose(plan, profile_of, loads.findings_that_matter(plan, written), begun)
         assert choice.staged
         spec = self._file_spec(member, choice.staged, profile_of)
-        rewritten = choice != begun or spec != first_spec
+        rewritten = choice.final != first.final or spec != first_spec
         if rewritten:
             log.info("%s needs the encoding %s", plan.request.target, choice.final.name)
             self._checkpoints = None
@@ -161,7 +161,7 @@ class Staging:
 
     def _write_first(self, member: WaveMember, planned: Choice, digests: bool) -> tuple[Choice, FileSpec, Written]:
         """The first rows often show that the planned encoding will not do, which spares converting its files."""
-        plan, profile_of, settled = self._plan, self._first_profile, Once[Choice]()
+        plan, profile_of, settled = self._plan, self._guess or self._resources.profile_of(self._plan), Once[Choice]()
 
         def spec_of(choice: Choice) -> FileSpec:
             assert choice.staged
@@ -190,16 +190,9 @@ class Staging:
         """Where no fingerprint can tell later whether the source changed, its digest lets `verify` tell."""
         return verify or choice.final.by_hive or self._plan.table.only_by_query
 
-    @property
-    def _first_profile(self) -> ProfileOf:
-        return self._guess or self._resources.profile_of(self._plan)
-
-    def _codec(self, encoding: Encoding, profile_of: ProfileOf) -> str:
-        return profile_of(False).codec(encoding.format, self._resources.site.tuning.compression)
-
     def _file_spec(self, member: WaveMember, encoding: Encoding, profile_of: ProfileOf) -> FileSpec:
         plan, tuning = self._plan, self._resources.site.tuning
-        codec = self._codec(encoding, profile_of)
+        codec = profile_of(False).codec(encoding.format, tuning.compression)
         folder, keys = load_folder(plan.request.target, self.load_id), tuple(key.name for key in plan.layout.keys)
         columns, only_keys = tuple(c.name for c in plan.layout.file_columns), frozenset(plan.layout.key_columns())
         return FileSpec(

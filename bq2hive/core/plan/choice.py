@@ -119,12 +119,6 @@ def for_first_rows(plan: TablePlan, profile_of: ProfileOf, found: Findings, plan
     return _best_for_other_readers(plan, right, iter(()), found) or planned
 
 
-def as_probed(guessed: Choice, profile: HiveProfile) -> Choice | None:
-    """A choice of our own files that was made before the probe. None if Hive does not read them at all."""
-    reading = profile.reading(guessed.final.name)
-    return replace(guessed, misread=reading.misread) if reading else None
-
-
 def ordinary_hazards(columns: Sequence[Column]) -> set[Hazard]:
     """Those that the types alone promise."""
     return {Hazard("timestamp", "column") for _, column in walk_columns(columns) if column.type == "timestamp"}
