@@ -10,7 +10,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import accumulate
+from pathlib import PurePosixPath
 from posixpath import basename, dirname, normpath
 from typing import IO
 from urllib.parse import unquote
@@ -171,10 +173,16 @@ class Cluster:
 
     def space_left(self) -> int | None:
         """The smaller of the warehouse's remaining quota and the file system's free space, before replication."""
-        folder = shlex.quote(str(self._site.warehouse))
-        script = f'd={folder}; until hadoop fs -count -q "$d" 2>/dev/null; do d=${{d%/*}}; case $d in *://*/*) ;; '
-        script += '*) d=$d/; break ;; esac; done; hadoop fs -df "$d"'
-        lines = [line.split() for line in self.run("Measuring the warehouse", script).splitlines()]
+        doing, warehouse = "Measuring the warehouse", str(self._site.warehouse)
+        path, counted = PurePosixPath(path_of(warehouse)), ""
+        for nearest in (path, *path.parents):  # the warehouse may not have been made yet
+            folder = uri_like(warehouse, str(nearest))
+            with suppress(Failed):
+                # Counting the root would go through the whole file system.
+                counted = self._hadoop.fs(doing, ["-count", "-q"], [folder]) if nearest.name else ""
+            if counted:
+                break
+        lines = [line.split() for line in (counted + self._hadoop.fs(doing, ["-df"], [folder])).splitlines()]
         limits = [int(line[3]) for line in lines if len(line) in (5, 8) and line[3].lstrip("-").isdigit()]
         return min(limits, default=None)
 

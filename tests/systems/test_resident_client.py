@@ -114,6 +114,10 @@ def test_the_plan_shows_the_process_and_what_it_copies(rig, started):
 def test_a_full_hdfs_is_named(rig, started):
     rig.hadoop("dfsadmin", "-setSpaceQuota", "1", f"/data/bigquery/{rig.db}")
     rig.load("t", "id INT64", ids(7))
+    assert (
+        "MAY NOT FIT"
+        in rig.cli("plan", rig.manifest(), site={"warehouse": f"{rig.settings['warehouse']}/{rig.db}/new"}).stdout
+    )
     outcome = rig.run("t")["t"]
     assert outcome.reason == "disk_full" and "\tat " not in outcome.error and rig.tables() == ["warm"]
 
