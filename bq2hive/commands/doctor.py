@@ -115,9 +115,11 @@ class _Links:
     def transfer(self) -> str:
         assert self.file
         self._resources.waves.remove_later(f"{self._site.warehouse}/{self._folder}")
-        with self._resources.waves.join(self._resources.id) as member:
+        # A file this small would not try the workers, which copy the large waves. The probe tries the other way.
+        site = self._site.model_copy(update={"transfer": "distcp"}) if self._site.may_use_distcp else self._site
+        with CommandResources(site, writes=False) as copying, copying.waves.join(self._resources.id) as member:
             member.deliver([self.file])
-        return f"{self._site.transfer} copied it, and its checksum matches"
+        return f"{site.transfer} copied it, and its checksum matches"
 
     def hive_reads(self) -> str:
         hive, table = self._systems.hive, self._hive.scratch.with_suffix("_doctor")

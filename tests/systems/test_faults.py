@@ -353,7 +353,7 @@ def test_doctor_goes_the_whole_way_and_finds_workers_that_cannot_copy(rig):
     assert done.returncode == 0 and "parquet-int64 is right" in done.stdout, done.stdout
     script = '[ "$1" = distcp ] || exec $REAL "$@"; echo \'Error: No FileSystem for scheme "gs"\' >&2; exit 25'
     done = rig.cli(
-        "doctor", "--database", rig.db, site=site | rig.replace_program("hadoop", script) | {"transfer": "distcp"}
+        "doctor", "--database", rig.db, site=site | rig.replace_program("hadoop", script) | {"transfer": "auto"}
     )
     assert done.returncode == 1 and re.search("FAILED +transfer", done.stdout) and "on every worker" in done.stdout
     assert re.search("ok +Hive  ", done.stdout) and rig.tables() == []
