@@ -34,8 +34,9 @@ from bq2hive.core.stored.ledger import Load
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.steps.extract import exports
 from bq2hive.steps.extract.exports import Export
-from bq2hive.steps.extract.extract import Extraction, map_all, sinks_to
+from bq2hive.steps.extract.extract import Extraction, sinks_to
 from bq2hive.steps.extract.write import Writer
+from bq2hive.systems.pools import map_all
 from bq2hive.systems.retries import retried
 from bq2hive.systems.storage import Bucket
 

@@ -51,11 +51,11 @@ class Staging:
     def profile_to_begin_with(self) -> ProfileOf:
         """A small run does not wait for a site's first probe: a wrong guess only has its few files written again."""
         plan, resources = self._plan, self._resources
-        needed, profile_of = hazards_to_expect(plan), resources.profile_of(plan)
+        profile_of = resources.profile_of(plan)
         is_plain = self._reads_bigquery and plan.route == "files" and not (plan.published or plan.needs_hive_to_write)
         # A large table is searched for what this Hive misreads before it is paid for, so it waits.
         is_small = not self.large and (resources.systems.run_bytes or 0) <= _MOST_READ_ON_A_GUESS
-        if not (is_plain and is_small) or resources.profiles.known("ours", needed):
+        if not (is_plain and is_small) or resources.profiles.known("ours", hazards_to_expect(plan)):
             return profile_of
         resources.waves.require_supported_hadoop()
         resources.profiles.start(profile_of)

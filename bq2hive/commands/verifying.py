@@ -26,9 +26,10 @@ from bq2hive.core.stored.ledger import Verdict
 from bq2hive.core.stored.outcome import Outcome
 from bq2hive.steps.check import verify
 from bq2hive.steps.check.in_bigquery import DigestQuery
-from bq2hive.steps.extract.extract import Extraction, map_all
+from bq2hive.steps.extract.extract import Extraction
 from bq2hive.steps.extract.write import WriteSpec
 from bq2hive.steps.survey.catalog import look_at
+from bq2hive.systems.pools import map_all
 from bq2hive.systems.retries import retried
 
 log = logging.getLogger(__name__)

@@ -18,6 +18,7 @@ from py4j.protocol import Py4JError
 
 from bq2hive.core.errors import Transient
 from bq2hive.systems.gateway import Gateway, NoGateway
+from bq2hive.systems.pools import map_all
 from bq2hive.systems.shell import Finished, Shell
 
 log = logging.getLogger(__name__)
@@ -135,13 +136,7 @@ class ResidentClient:
 
         def copy_all(jvm: _Jvm) -> Finished:
             largest_first = sorted(sizes.items(), key=lambda pair: -pair[1])
-            copies = [self._copying.submit(jvm.copy, source, target, *pair) for pair in largest_first]
-            try:
-                for copy in copies:
-                    copy.result()
-            finally:
-                for copy in [copy for copy in copies if not copy.cancel()]:
-                    copy.exception()  # waits for it
+            map_all(self._copying, lambda pair: jvm.copy(source, target, *pair), largest_first)
             return Finished(0, "", ())
 
         return self._call(copy_all)

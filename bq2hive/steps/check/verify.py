@@ -52,8 +52,9 @@ def compared_columns(plan: TablePlan) -> tuple[Column, ...]:
 
 def digests_in_hive(hive: Hive, plan: TablePlan, load: Load) -> Digests:
     target, keys, found = plan.request.target, load.definition.key_names, dict[Values, Digest]()
+    columns = compared_columns(plan)
     for batch in check.in_batches(hive, target, load.definition):
-        found |= check.hive_digests(hive, f"{hiveql.table_name(target)} WHERE {batch}", keys, compared_columns(plan))
+        found |= check.hive_digests(hive, f"{hiveql.table_name(target)} WHERE {batch}", keys, columns)
     return found
 
 

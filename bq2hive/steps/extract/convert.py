@@ -13,10 +13,10 @@ from bq2hive.core.values.arrays import in_microseconds
 from bq2hive.core.values.encodings import Encoding
 from bq2hive.core.values.hazards import CLOCK_GAP, Hazard
 from bq2hive.core.values.readers import EVERY_TIMESTAMP
-from bq2hive.steps.extract.extract import map_all
 from bq2hive.steps.extract.filesink import FileSink, FileSpec
 from bq2hive.steps.extract.opening import open_file
 from bq2hive.steps.extract.write import chunks
+from bq2hive.systems.pools import map_all
 from bq2hive.systems.storage import Store
 
 _SMALL_FILE_BYTES, _SMALL_FILES_AT_ONCE = 1 << 20, 16

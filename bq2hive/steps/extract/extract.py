@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
 from bq2hive.core.config.site import Site, Tuning
 from bq2hive.core.errors import Transient
@@ -26,10 +26,10 @@ from bq2hive.steps.extract.textsink import TextSink, TextSpec
 from bq2hive.steps.extract.write import SinkFor, Writer, WriteSpec
 from bq2hive.systems.bigquery import BigQuery
 from bq2hive.systems.hive import Hive
+from bq2hive.systems.pools import map_all
 from bq2hive.systems.read_api import ReadApi, ReadSession, SessionExpired
 from bq2hive.systems.storage import Store
 
-Result = TypeVar("Result")
 _SMALL_READS_AT_ONCE = 16
 _STREAMS_FOR_INSERTS, _MOST_STREAMS = 2, 1000
 _SESSION_MARGIN_SECONDS = 600
@@ -111,14 +111,6 @@ def sinks_to(
     if isinstance(output, FileSpec):
         return lambda found: FileSink(output_for(found) if output_for else output, clients.store, map_in_parallel)
     return (lambda found: TextSink(output, clients.hive_for_rows, map_in_parallel)) if output else None
-
-
-def map_all(pool: Executor, action: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """Like the pool's map, but after a failure nothing is left running."""
-    futures = [pool.submit(action, item) for item in items]
-    _, unfinished = wait(futures, return_when=FIRST_EXCEPTION)
-    wait([future for future in unfinished if not future.cancel()])
-    return [future.result() for future in sorted(futures, key=lambda future: future.cancelled())]
 
 
 class ArrowEngine:
