@@ -112,7 +112,8 @@ def test_an_append_under_strict_managed_tables_leaves_no_file_behind(rig, as_adm
         rig.load("t", "id INT64", ids(number))
         assert rig.publish(mode="append", route=route).rows == number
     assert as_admin(f"SHOW TABLES IN {rig.db}") == [("t",)]
-    assert [path for path in every_file() - before if f"/{rig.db}/t/loads/" not in path] == []
+    meant_to_stay = (f"/{rig.db}/t/loads/", "/.bq2hive-profile-")  # the rows, and what the probe found
+    assert [path for path in every_file() - before if not any(part in path for part in meant_to_stay)] == []
 
 
 @pytest.mark.long
