@@ -21,7 +21,7 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values.encodings import FLAWLESS, for_any_hive
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check.check import beyond_latin_1, listed_partitions
+from bq2hive.steps.check.check import beyond_latin_1
 from bq2hive.steps.probe import foreign_files
 from bq2hive.steps.survey.catalog import Catalog
 from bq2hive.systems.cluster import escape_glob, path_of
@@ -167,12 +167,12 @@ def _recover(drop_missing: bool, resources: CommandResources, target: Target, ou
         present = resources.systems.cluster.listing([escape_glob(place) for place in wanted.values()])
         locations, listed = (
             {v: place for v, place in wanted.items() if path_of(place) in present},
-            listed_partitions(hive, target),
+            hive.listed_partitions(target),
         )
     else:
         folder = hive.describe(target).location
         with ThreadPoolExecutor(1) as pool:
-            known = pool.submit(listed_partitions, hive, target)
+            known = pool.submit(hive.listed_partitions, target)
             levels = [escape_glob(folder) + "/*" * depth for depth in range(1, len(keys) + 1)]
             found = _relative(folder, resources.systems.cluster.listing(levels))
         folders = sort_out([name for name, size in found.items() if size is None], keys)
@@ -210,7 +210,7 @@ def _require_names_fit(
         publisher.apply(
             [Statement(hiveql.drop_table(trial)), *external_table(trial, definition, dirname(folder), doubtful)]
         )
-        kept = set(listed_partitions(resources.systems.hive, trial))
+        kept = set(resources.systems.hive.listed_partitions(trial))
     except Failed as error:
         if error.reason != "hive_rejected":
             raise

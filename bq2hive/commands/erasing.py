@@ -25,14 +25,14 @@ from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.plan.planning import no_mask_key
 from bq2hive.core.plan.records import TableRequest
 from bq2hive.core.sizes import a_few, counted
-from bq2hive.core.sql import googlesql, hiveql, rewrite_sql
+from bq2hive.core.sql import googlesql, rewrite_sql
+from bq2hive.core.sql.sums import Sums, as_texts
 from bq2hive.core.stored.ledger import Erasure, Ledger, Load, this_user
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values import masking
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check.check import in_batches, key_values
+from bq2hive.steps.check import totals
 from bq2hive.steps.survey.preflight import require_no_mask_in_hive
-from bq2hive.systems.hive import QuerySettings
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,12 @@ def _search(resources: CommandResources, wanted: Wanted, request: TableRequest, 
     if table.ledger and table.ledger.source == str(request.source):
         _require_gone_from_the_source(resources, wanted, request)
     found = _Found(request, table, is_among(expression, lines), Counter(), set())
-    keys = ", ".join([expression, *(f"CAST({hiveql.quote(key)} AS STRING)" for key in load.definition.key_names)])
-    for batch in in_batches(hive, request.target, load.definition):
-        rows = f"{hiveql.table_name(request.target)} WHERE {batch} AND {found.condition}"
-        sql = f"SELECT count(*), {keys} FROM {rows} GROUP BY {keys}"
-        for count, salted, *values in hive.query(sql, QuerySettings.ROW_BY_ROW, job=True):
-            found.rows[key_values(values)] += count
-            found.lines.update(lines[salted])
+    keys = [expression, *as_texts(load.definition.key_names)]
+    for batch, rows in totals.in_batches(hive, request.target, load.definition, load.row_counts):
+        query = Sums(f"{batch} AND {found.condition}", keys)
+        for (salted, *values), (count,) in totals.added_up(hive, query, rows).items():
+            found.rows[tuple(values)] += count
+            found.lines.update(lines[str(salted)])
     return found
 
 

@@ -26,7 +26,6 @@ from bq2hive.core.plan.views import ViewPlan
 from bq2hive.core.stored.ledger import Finish, Ledger, this_user
 from bq2hive.core.stored.outcome import Outcome, Result
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check.check import listed_partitions
 from bq2hive.steps.deletion import FilesInUse, files_in_use
 from bq2hive.steps.survey.catalog import look_at
 from bq2hive.systems.cluster import path_of, uri_like
@@ -150,9 +149,9 @@ def _move(
     moving = publisher.target.working(finishing.MOVING)
     is_aside = moving.table in hive.tables(moving.database)
     if is_aside and load.definition.keys:
-        publisher.apply(finishing.list_again(publisher.target, load, listed_partitions(hive, moving)))
+        publisher.apply(finishing.list_again(publisher.target, load, hive.listed_partitions(moving)))
     names: dict[Values, str] = (
-        listed_partitions(hive, moving if is_aside else target) if load.definition.keys else {(): ""}
+        hive.listed_partitions(moving if is_aside else target) if load.definition.keys else {(): ""}
     )
     if not is_aside and all(place.startswith(finishing.final_folder(load)) for place in load.locations.values()):
         if hive.describe(target).location.endswith(path_of(finishing.final_folder(load))):

@@ -17,7 +17,6 @@ from bq2hive.core.errors import Bq2HiveError, Failed
 from bq2hive.core.model.names import Target
 from bq2hive.core.plan.finishing import MOVING
 from bq2hive.core.stored.ledger import ID_PATTERN, Ledger
-from bq2hive.steps.check.check import listed_partitions
 from bq2hive.steps.probe.probe import FOLDER as PROBE_FOLDER
 from bq2hive.steps.publish.apply import RequireLease
 from bq2hive.systems.cluster import Cluster, parse_listing, path_of, plain_path, uri_like
@@ -84,7 +83,7 @@ def _places_of(hive: Hive, table: Target, attempts: int = 3) -> set[str] | None:
             return set()  # a view
         places = {described.location}
         if described.keys:
-            places |= hive.partition_locations(table, described.keys, listed_partitions(hive, table))
+            places |= hive.partition_locations(table, described.keys, hive.listed_partitions(table))
         ledger = Ledger.decode(table, hive.properties(table)) if described.external else None
         return places | _places_in(ledger)
     except (Bq2HiveError, ValueError) as error:
@@ -162,12 +161,12 @@ class Files:
         folders = [f"{root}/{name}" for root in roots for name in ("anchor", "loads")]
         with suppress(Failed):  # they hold no row
             inside = self.cluster().listing([f"{root}/anchor/_*" for root in roots])
-            markers = [
-                uri_like(root, path) for root in roots for path in inside if path.startswith(f"{path_of(root)}/")
-            ]
-            self.delete(
-                [uri for uri in markers if self._is_ours_on_the_cluster(uri, roots)], NEVER_PUBLISHED, lease, roots
+            by_path = {path_of(root): root for root in roots}
+            markers = (
+                uri_like(by_path[table], path) for path in inside if (table := dirname(dirname(path))) in by_path
             )
+            ours = [uri for uri in markers if self._is_ours_on_the_cluster(uri, roots)]
+            self.delete(ours, NEVER_PUBLISHED, lease, roots)
             self.cluster().remove_if_empty(folders)
 
     def require_movable(self, moves: Mapping[str, str]) -> None:

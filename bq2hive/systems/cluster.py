@@ -40,8 +40,7 @@ class Cluster:
         self.copies, self.run = Copies(site, self._hadoop, self.jobs), self._hadoop.run
 
     def close(self) -> None:
-        if self._hadoop.resident:
-            self._hadoop.resident.close()
+        self._hadoop.close()
 
     def prepare(self) -> None:
         """Fails early if a program is missing, and learns how private the warehouse is."""
@@ -62,8 +61,7 @@ class Cluster:
         self._hadoop.umask = f"{denied & 0o077 | 0o002:03o}"
 
     def require_supported_hadoop(self) -> None:
-        told = (self._hadoop.resident and self._hadoop.resident.version()) or self._hadoop.shell.run("hadoop version")
-        found = re.search(r"(?m)^Hadoop (\d+)\.(\d+)", told.output)
+        found = re.search(r"(?m)^Hadoop (\d+)\.(\d+)", self._hadoop.version())
         if found and (int(found[1]), int(found[2])) < _OLDEST_HADOOP:
             oldest = ".".join(map(str, _OLDEST_HADOOP))
             raise Failed(f"The master has {found[0]}, and bq2hive needs {oldest}.", "Set `route: jdbc`.", "too_old")
@@ -83,11 +81,7 @@ class Cluster:
         )
 
     def write_text(self, uri: str, text: str) -> None:
-        command = shlex.join(["hadoop", "fs", *self._hadoop.defines({}), "-put", "-f", "-", uri])
-        finished = (
-            self._hadoop.resident and self._hadoop.resident.write(uri, text.encode())
-        ) or self._hadoop.shell.run(command, [text.encode()])
-        require_success("Writing to the warehouse", finished)
+        self._hadoop.write("Writing to the warehouse", uri, text.encode())
 
     def read_text(self, uri: str) -> str:
         """Empty if there is no such file."""

@@ -85,6 +85,18 @@ class HadoopCommands:
             require_success(doing, finished)
         return finished.output
 
+    def version(self) -> str:
+        """What `hadoop version` prints, if anything."""
+        return ((self.resident and self.resident.version()) or self.shell.run("hadoop version")).output
+
+    def write(self, doing: str, uri: str, data: bytes) -> None:
+        command = shlex.join(["hadoop", "fs", *self.defines({}), "-put", "-f", "-", uri])
+        require_success(doing, (self.resident and self.resident.write(uri, data)) or self.shell.run(command, [data]))
+
+    def close(self) -> None:
+        if self.resident:
+            self.resident.close()
+
     def _in_new_jvms(self, words: Sequence[str], paths: Sequence[str], processes: int) -> Finished:
         command = shlex.join(words)
         script = f"xargs -0 {command}"

@@ -15,7 +15,7 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.model.rights import Authoriser, Grant
 from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.readback import with_safe_indexes
-from bq2hive.core.values.partitions import MAX_PARTITIONS, Values
+from bq2hive.core.values.partitions import MAX_PARTITIONS, Values, parse_name
 from bq2hive.systems.hive_output import Description, locations_in_plan, parse_description
 from bq2hive.systems.hive_sessions import Loan, Rows, Session, SessionPool, StatementError
 from bq2hive.systems.retries import retried
@@ -33,6 +33,8 @@ _ALWAYS = {
     # Or a closed session's master would keep its place in the queue for five seconds more.
     "tez.am.sleep.time.before.exit.millis": "0",
 }
+# Or a small job would run inside HiveServer2, where another could cut it short: see `_runs_jobs_itself`.
+_FOR_JOBS = {"hive.exec.mode.local.auto": "false"}
 _MOST_NAMED_IN_A_FILTER = 200
 _PASSING = re.compile(
     r"(?i)Invalid (Session|Operation)Handle|deadlock|lock could not be obtained|TTransportException|Connection refused"
@@ -154,8 +156,10 @@ class Hive:
                 return set(found)
         return {self.describe(target, hiveql.partition_spec(names, values)).location for values in wanted}
 
-    def partition_names(self, target: Target) -> list[str]:
-        return [row[0] for row in self.query(f"SHOW PARTITIONS {hiveql.table_name(target)}")]
+    def listed_partitions(self, target: Target) -> dict[Values, str]:
+        """Each partition's name, which is also the folder that Hive gives it."""
+        names = (row[0] for row in self.query(f"SHOW PARTITIONS {hiveql.table_name(target)}"))
+        return {tuple(parse_name(name).values()): name for name in names}
 
     def grants(self, target: Target) -> set[Grant]:
         """Those that this user is shown."""
@@ -197,6 +201,12 @@ class Hive:
     @cached_property
     def is_on_tez(self) -> bool:
         return self.setting("hive.execution.engine") == "tez"
+
+    @cached_property
+    def _runs_jobs_itself(self) -> bool:
+        """Such jobs share one flag for "no more rows are needed", so one that ends early cuts the others short."""
+        is_local = not self.is_spark and self.setting("mapreduce.framework.name") == "local"
+        return is_local and self.setting("hive.execution.engine") == "mr"
 
     def masks_or_filters(self, target: Target) -> bool:
         """To apply an authoriser's mask or row filter, Hive puts a subquery under the table's alias."""
@@ -254,7 +264,8 @@ class Hive:
         shared = mode in (QuerySettings.ROW_BY_ROW, QuerySettings.MERGE)
         pool, kind = (self._jobs, (self._connect, shared or mode)) if job else (self._sessions, mode)
         settings = mode.value if mode is QuerySettings.AS_AN_ANALYST else _ALWAYS | mode.value
-        with pool.lend(kind) as loan:
+        settings = settings | _FOR_JOBS if job else settings
+        with pool.lend(kind, alone=job and self._runs_jobs_itself) as loan:
             session = loan.session or self._open(loan)
             try:
                 loan.set({name: value for name, value in settings.items() if name not in self._site.hive.settings})

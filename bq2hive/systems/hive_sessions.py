@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -65,11 +65,12 @@ class SessionPool:
         self._is_copying = is_copying
         self._size, self._idle_seconds, self._turns = size, idle_seconds, threading.Semaphore(size)
         self._lock, self._idle, self._lent = threading.Lock(), list[Loan](), set[Loan]()
-        self.cancelled = False
+        self._single_turn, self.cancelled = threading.Lock(), False
 
     @contextmanager
-    def lend(self, kind: Hashable) -> Iterator[Loan]:
-        with self._turns:
+    def lend(self, kind: Hashable, alone: bool = False) -> Iterator[Loan]:
+        """Those that are lent `alone` take turns."""
+        with self._single_turn if alone else nullcontext(), self._turns:
             loan, surplus = self._take(kind)
             try:
                 for other in surplus:

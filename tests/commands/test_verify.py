@@ -4,10 +4,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bq2hive.steps.check import check
+from bq2hive.steps.check import totals
+from bq2hive.systems.hive import Hive
 
-from rig import by_day
+import hard_values
+from rig import by_day, ids
 
+DAYS = ("2024-01-01", "2024-01-02", None)
 COLUMNS = "id INT64, d DATE, f FLOAT64, n NUMERIC, items ARRAY<STRUCT<codes ARRAY<INT64>, label STRING>>"
 
 
@@ -184,9 +187,32 @@ def test_a_wrong_digest_from_bigquery_condemns_no_sound_copy(rig):
 
 @pytest.mark.hives("3.1")
 def test_many_partitions_are_compared_in_several_jobs_and_none_is_left_out(rig, monkeypatch):
-    monkeypatch.setattr(check, "_PARTITIONS_PER_JOB", 2)
+    monkeypatch.setattr(totals, "_PARTITIONS_PER_JOB", 2)
     rig.load("t", "id INT64, d DATE", [{"id": n, "d": f"2024-01-0{n}" if n else None} for n in range(4)], **by_day("d"))
     rig.publish()
     assert rig.verify()["t"].status == "verified"
     rig.sql(f"ALTER TABLE t ADD PARTITION (d='2030-01-01') LOCATION '{rig.published_files('t')[0].rpartition('/')[0]}'")
     assert "d=2030-01-01: Hive has 1 row and BigQuery 0" in rig.verify()["t"].error
+
+
+@pytest.mark.hives("spark", "2.3", "3.1", "4.0")
+def test_few_rows_are_added_up_here_to_the_same_digests_as_a_job_gives(rig, monkeypatch):
+    fields, rows = hard_values.table(nested=False, without=("numbers", "tags", "lost_day", "skipped", "eve"))
+    fields, rows = [*fields, {"name": "d", "type": "DATE"}], [row | {"d": DAYS[row["id"] % 3]} for row in rows]
+    rig.load("t", fields, rows, **by_day("d"))
+    rig.publish()
+    sent, query = [], Hive.query
+    monkeypatch.setattr(Hive, "query", lambda hive, sql, *a, **k: sent.append(sql) or query(hive, sql, *a, **k))
+    assert rig.verify()["t"].status == "verified"
+    (digests,) = [sql for sql in sent if "md5(" in sql]
+    assert "Map Reduce" not in str(rig.sql("SET hive.fetch.task.conversion=more", f"EXPLAIN {digests}"))
+    monkeypatch.setattr(totals, "_MOST_ROWS_WITHOUT_A_JOB", 0)
+    assert rig.verify()["t"].status == "verified" and "GROUP BY" in [sql for sql in sent if "md5(" in sql][-1]
+
+
+def test_far_more_rows_than_were_expected_are_all_counted(rig, monkeypatch):
+    monkeypatch.setattr(totals, "_MOST_ROWS_WITHOUT_A_JOB", 3)
+    rig.load("t", "id INT64", ids(1, 2))
+    rig.publish()
+    rig.sql("INSERT INTO t SELECT explode(array(3, 4, 5, 6, 7))")
+    assert "Hive has 7 rows and BigQuery 2" in rig.verify()["t"].error

@@ -50,7 +50,8 @@ def folder_of(table, values):
 class MemoryHive:
     """`files` has each folder's files and their rows. `next_rows` is what the next rewrite's SELECT would give."""
 
-    tuning, authoriser, shows_every_grant, has_atlas = Tuning(attempts=1), Authoriser.NONE, True, False
+    tuning, authoriser = Tuning(attempts=1), Authoriser.NONE
+    shows_every_grant, has_atlas, is_on_tez = True, False, False
 
     def __init__(self):
         self.by_name, self.files, self.next_rows = {}, {}, {}
@@ -79,7 +80,9 @@ class MemoryHive:
         if "NEXT_ROWS" in sql:
             return [(*values, *digest_of(rows)) for values, rows in self.next_rows.items()]
         table = self.by_name[re.search(_TABLE, sql)[1]]
-        condition = sql.partition(" WHERE ")[2].partition(" GROUP BY")[0].removesuffix(") hashed")
+        condition = (
+            sql.partition(" WHERE ")[2].partition(" GROUP BY")[0].partition(" LIMIT")[0].removesuffix(") hashed")
+        )
         wanted = {(text,) for text in re.findall(r"'([\d-]+)'", condition)} | (
             {(None,)} if "IS NULL" in condition else set()
         )
@@ -98,9 +101,9 @@ class MemoryHive:
     def properties(self, target):
         return dict(self.by_name[target.table].properties)
 
-    def partition_names(self, target):
+    def listed_partitions(self, target):
         table = self.by_name[target.table]
-        return [folder_of(table, values) for values in table.partitions]
+        return {values: folder_of(table, values) for values in table.partitions}
 
     def partition_locations(self, target, keys, wanted):
         return {self.by_name[target.table].partitions[values] for values in wanted}

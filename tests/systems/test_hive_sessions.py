@@ -3,19 +3,24 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from bq2hive.core.config.site import Hive as HiveSettings
 from bq2hive.core.config.site import Site
+from bq2hive.core.config.userfiles import load_yaml
 from bq2hive.core.errors import Failed
 from bq2hive.core.model.names import Target
 from bq2hive.core.plan.operations import CarryGrants
 from bq2hive.steps.probe.profiles import Profiles
 from bq2hive.steps.publish.apply import apply
+from bq2hive.systems.connections import Connections
 from bq2hive.systems.hive import Hive, QuerySettings
 from bq2hive.systems.hive_sessions import SessionPool, StatementError
 from bq2hive.systems.zookeeper import _as_published
+
+from rig import ids
 
 SITE = Site.model_validate({"bigquery": {"project": "p"}, "hive": {"host": "h", "parallel_jobs": 2}, "route": "jdbc"})
 
@@ -130,3 +135,15 @@ def test_a_column_grant_of_any_role_is_carried_and_a_refused_one_is_reported():
     assert "REVOKE SELECT ON TABLE `d`.`t` FROM ROLE `clerks`" in server.statements
     (note,) = notes
     assert "lost the grant ALL of role auditors" in note and "GRANT ALL ON TABLE `d`.`t` TO ROLE `auditors`" in note
+
+
+@pytest.mark.hives("3.1")
+def test_a_job_that_ends_early_inside_hiveserver2_does_not_cut_another_short(rig):
+    rig.load("t", "id INT64", ids(*range(100)))
+    rig.publish()
+    slow = f"SELECT count(*) FROM {rig.db}.t WHERE reflect('java.lang.Thread', 'sleep', id % 2 + 30) IS NOT NULL"
+    with closing(Connections(load_yaml(rig.site(), Site))) as systems, ThreadPoolExecutor(1) as beside:
+        counted = beside.submit(systems.hive.query, slow, QuerySettings.ROW_BY_ROW, job=True)
+        while not counted.done():
+            systems.hive.query("SELECT count(*) FROM (SELECT 1) one", QuerySettings.ROW_BY_ROW, job=True)
+    assert counted.result() == [(100,)]

@@ -80,12 +80,16 @@ class CheckSamples:
 
 @dataclass(frozen=True)
 class CheckDigests:
-    """`rows` is what follows FROM. `expected` may be a SELECT. `published` says that readers already see the rows."""
+    """`expected` may be a SELECT. A table that `has_others` has more partitions than that, which are not looked at.
 
-    rows: str
+    `published` says that readers already see the rows.
+    """
+
+    table: Target
     definition: Definition
     columns: tuple[Column, ...]
     expected: Digests | str
+    has_others: bool = False
     published: bool = False
 
 

@@ -163,7 +163,7 @@ class Rewrite:
         return [
             Statement(create),
             Statement(rewrite_sql.insert(self.output, definition, select + self._order), starts_a_job=True),
-            CheckDigests(hiveql.table_name(self.output), definition, self.plan.layout.columns, expected),
+            CheckDigests(self.output, definition, self.plan.layout.columns, expected),
         ]
 
     def publication(self, touched: Touched) -> Publication:
@@ -267,6 +267,6 @@ class Rewrite:
         else:
             how = "INTO" if self._takes_changes_only else "OVERWRITE"
             sql = rewrite_sql.insert(target, definition, rewrite_sql.select_all(self.output, definition), how)
-        filled = f"{hiveql.table_name(target)} WHERE {hiveql.in_partitions(definition.keys, touched.digests)}"
-        check = CheckDigests(filled, definition, self.plan.layout.columns, touched.digests, published=True)
+        columns = self.plan.layout.columns
+        check = CheckDigests(target, definition, columns, touched.digests, has_others=True, published=True)
         return Statement(sql, starts_a_job=True), check

@@ -53,7 +53,7 @@ class Rework:
         return [
             Statement(hiveql.create_table(self.output, edits.carried_into(definition), self._folder or None)),
             Statement(rewrite_sql.insert(self.output, definition, rows), starts_a_job=True),
-            CheckDigests(hiveql.table_name(self.output), definition, self.columns, digests),
+            CheckDigests(self.output, definition, self.columns, digests),
         ]
 
     def publication(

@@ -127,10 +127,8 @@ class Publication:
         if proof.samples:
             checks.append(CheckSamples(shadow, definition, proof.samples))
         if proof.digests is not None:
-            rows = hiveql.table_name(shadow)
-            if definition.keys and set(partitions) != set(proof.digests):
-                rows += f" WHERE {hiveql.in_partitions(definition.keys, proof.digests)}"
-            checks.append(CheckDigests(rows, definition, proof.columns, proof.digests))
+            has_others = set(partitions) != set(proof.digests)
+            checks.append(CheckDigests(shadow, definition, proof.columns, proof.digests, has_others))
         if proof.some_rows:
             checks.append(CheckHasRows(shadow))
         return checks

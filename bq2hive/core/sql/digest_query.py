@@ -8,6 +8,7 @@ from typing import Protocol
 from bq2hive.core.model.types import Column
 from bq2hive.core.sql.digest import PIECE_DIGITS, element_of, has_arrays
 from bq2hive.core.sql.hiveql import map_entry, quote
+from bq2hive.core.sql.sums import Sums, as_texts
 
 Value = tuple[Column, str]
 """A column or field, and the expression for it."""
@@ -79,31 +80,26 @@ class _Hive:
 _HIVE = _Hive()
 
 
-def digest_query(source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> str:
+def digest_query(source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> Sums:
     """For each partition of `source` in Hive: its keys, its row count, and two sums for each group of columns.
 
     `source` is what follows FROM. Columns with arrays must be the only group.
     """
-    return summed_digests(_HIVE, source, _as_texts(keys), groups)
+    return summed_digests(_HIVE, source, as_texts(keys), groups)
 
 
-def summed_digests(sql: Dialect, source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> str:
+def summed_digests(sql: Dialect, source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]) -> Sums:
     """Like `digest_query`, in any dialect. The `keys` are expressions."""
     carried, hashed = _hashed_rows(sql, source, keys, groups)
-    sums = [f"sum({piece})" for number in range(len(groups)) for piece in _pieces(sql, f"hash_{number}")]
-    grouping = f" GROUP BY {', '.join(carried)}" if keys else ""
-    return f"SELECT {', '.join([*carried, 'count(*)', *sums])} FROM ({hashed}) hashed{grouping}"
+    pieces = [piece for number in range(len(groups)) for piece in _pieces(sql, f"hash_{number}")]
+    return Sums(f"({hashed}) hashed", carried, pieces)
 
 
 def row_hash_query(source: str, labels: Sequence[str], columns: Sequence[Column], part: int, parts: int) -> str:
     """For one part of the rows, chosen by their hashes: each one's hash as one number, and its `labels` as text."""
-    carried, hashed = _hashed_rows(_HIVE, source, _as_texts(labels), [columns])
+    carried, hashed = _hashed_rows(_HIVE, source, as_texts(labels), [columns])
     number = f" * {16**PIECE_DIGITS} + ".join(_pieces(_HIVE, "hash_0"))
     return f"SELECT {', '.join([number, *carried])} FROM ({hashed}) hashed WHERE ({number}) % {parts} = {part}"
-
-
-def _as_texts(names: Sequence[str]) -> list[str]:
-    return [f"CAST({quote(name)} AS STRING)" for name in names]
 
 
 def _hashed_rows(

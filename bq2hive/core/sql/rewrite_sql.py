@@ -98,13 +98,6 @@ def merge_into(target: Target, definition: Definition, changes: Target, keys: Se
     return "\n".join([*lines, f"WHEN NOT MATCHED AND NOT fresh.bq2hive_moved THEN INSERT VALUES ({values})"])
 
 
-def count_by_partition(source: str, keys: Sequence[str]) -> str:
-    """`source` is what follows FROM."""
-    texts = [f"CAST({quote(key)} AS STRING)" for key in keys]
-    grouping = f" GROUP BY {', '.join(texts)}" if keys else ""
-    return f"SELECT {', '.join([*texts, 'count(*)'])} FROM {source}{grouping}"
-
-
 def all_columns(definition: Definition) -> str:
     return names(column.name for column in (*definition.columns, *definition.keys))
 

@@ -101,7 +101,7 @@ def can_digest(columns: Sequence[Column]) -> bool:
 
 def source_digests(source: str, fields: Sequence[Field], columns: Sequence[Column], keys: Sequence[str]) -> str:
     """`source` is what follows FROM, and has the `fields`. Any other field of the `columns` counts as NULL."""
-    return summed_digests(_GoogleSql(), source, keys, [_as_present(columns, fields)])
+    return summed_digests(_GoogleSql(), source, keys, [_as_present(columns, fields)]).grouped()
 
 
 def stands_for_partition(key: Key, field: Field) -> str:

@@ -13,7 +13,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -172,6 +172,13 @@ class Load:
     @property
     def rows(self) -> int:
         return sum(partition.rows for partition in self.partitions)
+
+    @property
+    def row_counts(self) -> dict[Values, int]:
+        return {partition.values: partition.rows for partition in self.partitions}
+
+    def rows_in(self, partitions: Collection[Values]) -> int:
+        return sum(partition.rows for partition in self.partitions if partition.values in partitions)
 
     @property
     def written_by_hive(self) -> bool:

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from bq2hive.core.errors import Failed, Refused
 from bq2hive.core.model.definition import Definition
 from bq2hive.core.model.names import Target
-from bq2hive.core.model.types import Column
 from bq2hive.core.plan.layout import Layout
-from bq2hive.core.plan.operations import CheckDigests
+from bq2hive.core.plan.operations import CheckDigests, Digests
 from bq2hive.core.plan.records import Written
 from bq2hive.core.sizes import a_few
-from bq2hive.core.sql import hiveql, rewrite_sql
+from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import Digest
-from bq2hive.core.sql.digest_query import digest_query
 from bq2hive.core.sql.readback import Sample, hash_values
-from bq2hive.core.values.partitions import DEFAULT_PARTITION, Values, describe, parse_name, sort_key
-from bq2hive.systems.hive import Hive, QuerySettings
+from bq2hive.core.values.partitions import Values, describe, sort_key
+from bq2hive.steps.check import totals
+from bq2hive.systems.hive import Hive
 from bq2hive.systems.hive_output import Description
 
 _SAMPLES_PER_QUERY = 25
-# A MapReduce task goes through all the partitions of its job for each file that it opens.
-_PARTITIONS_PER_JOB, _PARTITIONS_PER_JOB_ON_TEZ = 100, 1000
 
 
 def check_footers(layout: Layout, written: Written) -> None:
@@ -39,7 +36,7 @@ def check_footers(layout: Layout, written: Written) -> None:
 
 
 def check_partitions(hive: Hive, table: Target, definition: Definition, wanted: Collection[Values]) -> None:
-    if definition.keys and (differing := set(listed_partitions(hive, table)) ^ set(wanted)):
+    if definition.keys and (differing := set(hive.listed_partitions(table)) ^ set(wanted)):
         shown = describe(definition.key_names, min(differing, key=sort_key))
         remedy = "Keep that column as text with `types`, or partition by another."
         raise Refused(
@@ -67,21 +64,6 @@ def beyond_latin_1(text: str) -> bool:
     return max(text, default="") > "\xff"
 
 
-def listed_partitions(hive: Hive, table: Target) -> dict[Values, str]:
-    """Each partition's name, which is also the folder that Hive gives it."""
-    return {tuple(parse_name(name).values()): name for name in hive.partition_names(table)}
-
-
-def in_batches(hive: Hive, table: Target, definition: Definition) -> list[str]:
-    """Conditions that share out the partitions that Hive lists. A job over thousands can exhaust HiveServer2."""
-    listed = sorted(listed_partitions(hive, table), key=sort_key) if definition.keys else []
-    if len(listed) <= _PARTITIONS_PER_JOB:
-        return ["TRUE"]
-    step = _PARTITIONS_PER_JOB_ON_TEZ if hive.is_on_tez else _PARTITIONS_PER_JOB
-    starts = range(0, len(listed), step)
-    return [hiveql.in_partitions(definition.keys, listed[start : start + step]) for start in starts]
-
-
 def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequence[Sample]) -> None:
     """Hive starts with whichever file of the partition it likes, so its first rows must be those of any one sample."""
     misread: list[list[str]] = []
@@ -106,46 +88,25 @@ def read_back(hive: Hive, table: Target, definition: Definition, samples: Sequen
         raise Refused(f"Hive read back other values than the source's in {shown}.", remedy, "read_back_mismatch")
 
 
-def hive_digests(hive: Hive, source: str, keys: Sequence[str], columns: Sequence[Column]) -> dict[Values, Digest]:
-    return {values: digests[0] for values, digests in grouped_digests(hive, source, keys, [columns]).items()}
-
-
-def grouped_digests(
-    hive: Hive, source: str, keys: Sequence[str], groups: Sequence[Sequence[Column]]
-) -> dict[Values, list[Digest]]:
-    found = {}
-    for row in hive.query(digest_query(source, keys, groups), QuerySettings.ROW_BY_ROW, job=True):
-        count, *sums = row[len(keys) :]
-        if count:
-            found[key_values(row[: len(keys)])] = [Digest(count, *sums[n : n + 2]) for n in range(0, len(sums), 2)]
-    return found
-
-
-def row_counts(hive: Hive, source: str, keys: Sequence[str]) -> dict[Values, int]:
-    """`source` is what follows FROM."""
-    rows = hive.query(rewrite_sql.count_by_partition(source, keys), QuerySettings.ROW_BY_ROW, job=True)
-    return {key_values(row[:-1]): row[-1] for row in rows if row[-1]}
-
-
 def check_digests(hive: Hive, wanted: CheckDigests) -> None:
     keys, expected = wanted.definition.key_names, wanted.expected
     if isinstance(expected, str):
-        expected = hive_digests(hive, f"({expected}) changes", keys, wanted.columns)
-    found = hive_digests(hive, wanted.rows, keys, wanted.columns)
-    if not (wrong := differing(expected, found)):
-        return
-    if wanted.published:
+        expected = totals.digests(hive, f"({expected}) changes", keys, wanted.columns)
+    rows, only = {values: digest.rows for values, digest in expected.items()}, expected if wanted.has_others else None
+    found = totals.table_digests(hive, wanted.table, wanted.definition, wanted.columns, rows, only)
+    if wanted.published and differing(expected, found):
         cause = "After Hive applied the checked rows, the table does not hold what it should."
         raise Failed(cause, "If nothing else writes to it, reload it with --force.", "digest_mismatch")
-    where = f" in {describe(keys, wrong[0])}" if keys else ""
-    made, given = (digests.get(wrong[0], Digest()).rows for digests in (found, expected))
-    cause = f"What Hive made of the rows{where} is not what it was given ({made:,} rows from {given:,})."
-    raise Refused(cause, "Try the other `format`, or keep unusual columns as text with `types`.", "digest_mismatch")
+    require_same_digests(keys, expected, found)
 
 
-def key_values(cells: Sequence[str | None]) -> Values:
-    return tuple(None if cell == DEFAULT_PARTITION else cell for cell in cells)
+def require_same_digests(keys: Sequence[str], expected: Digests, found: Digests) -> None:
+    if wrong := differing(expected, found):
+        where = f" in {describe(keys, wrong[0])}" if keys else ""
+        made, given = (digests.get(wrong[0], Digest()).rows for digests in (found, expected))
+        cause = f"What Hive made of the rows{where} is not what it was given ({made:,} rows from {given:,})."
+        raise Refused(cause, "Try the other `format`, or keep unusual columns as text with `types`.", "digest_mismatch")
 
 
-def differing(expected: Mapping[Values, Digest], found: Mapping[Values, Digest]) -> list[Values]:
+def differing(expected: Digests, found: Digests) -> list[Values]:
     return sorted((values for values in {*expected, *found} if expected.get(values) != found.get(values)), key=sort_key)

@@ -19,7 +19,7 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import ROW_HASH, Digest, has_arrays, total_digest
 from bq2hive.core.stored.ledger import Load
 from bq2hive.core.values.partitions import Values, describe
-from bq2hive.steps.check import check
+from bq2hive.steps.check import check, totals
 from bq2hive.steps.check.rows import MOST_ROWS, ROWS_AT_ONCE, RowDifference, compare_rows, latest_of_each_key
 from bq2hive.systems.hive import Hive
 
@@ -51,11 +51,7 @@ def compared_columns(plan: TablePlan) -> tuple[Column, ...]:
 
 
 def digests_in_hive(hive: Hive, plan: TablePlan, load: Load) -> Digests:
-    target, keys, found = plan.request.target, load.definition.key_names, dict[Values, Digest]()
-    columns = compared_columns(plan)
-    for batch in check.in_batches(hive, target, load.definition):
-        found |= check.hive_digests(hive, f"{hiveql.table_name(target)} WHERE {batch}", keys, columns)
-    return found
+    return totals.table_digests(hive, plan.request.target, load.definition, compared_columns(plan), load.row_counts)
 
 
 def confirmed(plan: TablePlan, source: Digests, found: Digests, queried: Collection[str], read: ReadAgain) -> Digests:
@@ -197,7 +193,8 @@ def _differing_columns(
     batches += [flat[start : start + 200] for start in range(0, len(flat), 200)]
     differing: dict[Values, list[str]] = {values: [] for values in partitions}
     for batch in batches:
-        found = check.grouped_digests(hive, rows, load.definition.key_names, [[column] for column in batch])
+        groups = [[column] for column in batch]
+        found = totals.grouped_digests(hive, rows, load.definition.key_names, groups, load.rows_in(partitions))
         for values, digests in found.items():
             pairs = zip(batch, digests, strict=True)
             differing[values] += [c.source.name for c, digest in pairs if source.get((*values, c.name)) != digest]

@@ -20,7 +20,7 @@ from bq2hive.core.sizes import a_few, counted
 from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import Digest, row_hashes, total_digest
 from bq2hive.core.values.shaping import shape
-from bq2hive.steps.check import check
+from bq2hive.steps.check import totals
 from bq2hive.systems.hive import Hive, QuerySettings
 
 ROWS_FETCHED = 100_000
@@ -78,7 +78,7 @@ def _by_digest(hive: Hive, rows: str, columns: Sequence[Column], source: Batches
     def digests(of: Sequence[Column]) -> tuple[Digest, Digest]:
         hashes = (row_hashes(shape(batch, of), of) for batch in source() if len(batch))
         ours = total_digest(Digest(len(one), *map(int, one.sum(axis=0))) for one in hashes)
-        return ours, check.hive_digests(hive, rows, (), of).get((), Digest())
+        return ours, totals.digests(hive, rows, (), of).get((), Digest())
 
     ours, theirs = digests(columns)
     if ours == theirs:

@@ -21,7 +21,7 @@ from bq2hive.core.sql import hiveql
 from bq2hive.core.sql.digest import Digest
 from bq2hive.core.stored.ledger import Ledger, Load, Partition, Unit, stale_chunks
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check import check
+from bq2hive.steps.check import totals
 from bq2hive.steps.publish.apply import RequireLease, apply
 from bq2hive.steps.survey.catalog import look_at
 from bq2hive.steps.survey.edits import Examiner
@@ -219,7 +219,7 @@ class Publisher:
         fresh = {p.values: p for p in pending.partitions if p.digest and p != old.get(p.values)}
         rows = f"{hiveql.table_name(self.target)} WHERE {hiveql.in_partitions(pending.definition.keys, fresh)}"
         columns = columns_from(pending.hive_columns, pending.fields)
-        found = check.hive_digests(self.hive, rows, pending.definition.key_names, columns) if fresh else {}
+        found = totals.digests(self.hive, rows, pending.definition.key_names, columns) if fresh else {}
         arrived = {values: p for values, p in fresh.items() if found.get(values, Digest()) == p.digest}
         left = {values: p for values, p in old.items() if values in table.partitions or values in pending.locations}
         if len(arrived) == len(fresh) and left.keys() <= pending.locations.keys():

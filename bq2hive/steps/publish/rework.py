@@ -22,7 +22,7 @@ from bq2hive.core.plan.rework import Rework
 from bq2hive.core.sql import hiveql, rewrite_sql, textrows
 from bq2hive.core.stored.ledger import Ledger, Load
 from bq2hive.core.values import masking
-from bq2hive.steps.check import check
+from bq2hive.steps.check import totals
 from bq2hive.steps.extract.textsink import TextSink, TextSpec
 from bq2hive.steps.publish.publish import Publisher
 from bq2hive.steps.survey.preflight import require_no_mask_in_hive
@@ -40,13 +40,12 @@ def carry_out(work: Rework, table: HiveTable, publisher: Publisher) -> Ledger:
         raise explain.not_ours_to_rework(f"added or changed the column {changed[0]}", "Undo it with ALTER TABLE.")
     if added := work.partitions - old.locations.keys():
         raise explain.not_ours_to_rework(f"added {explain.partition_names(old, added)}", "Drop it, with its files.")
-    found = dict.fromkeys(work.partitions, 0) | check.row_counts(
-        hive, rework.rows_of(work.target, old, work.partitions), keys
-    )
-    digests = check.hive_digests(hive, f"({work.select}) reworked", keys, work.columns)
+    rows, source = old.rows_in(work.partitions), rework.rows_of(work.target, old, work.partitions)
+    found = dict.fromkeys(work.partitions, 0) | totals.row_counts(hive, source, keys, rows)
+    digests = totals.digests(hive, f"({work.select}) reworked", keys, work.columns, rows)
     try:
         publisher.apply(work.write(digests, edits))
-        folders = check.listed_partitions(hive, work.output) if keys else {}
+        folders = hive.listed_partitions(work.output) if keys else {}
         publication = work.publication(digests, found, folders, edits.written_to | edits.pointed_elsewhere)
         # Their rows are written again with the others, so none is at stake.
         edits = replace(edits, written_to=frozenset(), pointed_elsewhere=frozenset())

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from bq2hive.core.plan.modes import Append, Merge
-from bq2hive.core.plan.operations import CheckDigests
 from bq2hive.core.plan.publishing import Rewrite, Touched
 from bq2hive.core.sql import hiveql
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check import check
+from bq2hive.steps.check import check, totals
 from bq2hive.steps.publish.publish import Publisher
 from bq2hive.steps.survey.preflight import duplicate_keys, require_true_rows
 from bq2hive.systems.hive import Hive, QuerySettings
@@ -22,7 +21,7 @@ def have_hive_write(rewrite: Rewrite, publisher: Publisher) -> Touched:
     writing = rewrite.write(touched)
     publisher.apply(writing)
     if writing and rewrite.definition.keys and rewrite.definition.external:
-        return replace(touched, folders=check.listed_partitions(publisher.hive, rewrite.output))
+        return replace(touched, folders=publisher.hive.listed_partitions(rewrite.output))
     return touched
 
 
@@ -36,12 +35,13 @@ def _touched(rewrite: Rewrite, hive: Hive) -> Touched:
         partitions |= _partitions_with_the_same_keys(rewrite, plan.mode, hive)
     if not partitions or plan.mode.rows(given, partitions) == given.sides.incoming:
         return Touched(frozenset(partitions), source)
-    check.check_digests(hive, CheckDigests(f"({given.sides.incoming}) incoming", definition, columns, source))
-    found = {}
+    keys, found = definition.key_names, {}
+    incoming = totals.digests(hive, f"({given.sides.incoming}) incoming", keys, columns, rewrite.written.rows)
+    check.require_same_digests(keys, source, incoming)
     if old and (existing := partitions.intersection(old.locations)):
         base = f"({given.sides.base}) base WHERE {hiveql.in_partitions(definition.keys, existing)}"
-        found = dict.fromkeys(existing, 0) | check.row_counts(hive, base, definition.key_names)
-    digests = check.hive_digests(hive, f"({plan.mode.rows(given, partitions)}) combined", definition.key_names, columns)
+        found = dict.fromkeys(existing, 0) | totals.row_counts(hive, base, keys, old.rows_in(existing))
+    digests = totals.digests(hive, f"({plan.mode.rows(given, partitions)}) combined", keys, columns)
     if isinstance(plan.mode, Append) and not rewrite.whole:
         digests = {values: digest for values, digest in digests.items() if digest.rows != found.get(values)}
         partitions = set(digests)
@@ -56,4 +56,4 @@ def _partitions_with_the_same_keys(rewrite: Rewrite, mode: Merge, hive: Hive) ->
         raise duplicate_keys(rewrite.plan, example)
     if not sides.base or {key.source for key in layout.keys} <= set(keys):
         return set()
-    return set(map(check.key_values, hive.query(sides.partitions_matched(keys), QuerySettings.ROW_BY_ROW, job=True)))
+    return set(map(totals.key_values, hive.query(sides.partitions_matched(keys), QuerySettings.ROW_BY_ROW, job=True)))

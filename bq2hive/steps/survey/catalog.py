@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,6 @@ from bq2hive.core.model.names import Target
 from bq2hive.core.plan.finishing import MOVING
 from bq2hive.core.plan.hive_table import HiveTable
 from bq2hive.core.stored.ledger import Ledger
-from bq2hive.steps.check.check import listed_partitions
 from bq2hive.systems.hive import Hive
 
 
@@ -37,7 +37,7 @@ class Catalog:
                 self._locations[database] = self._hive.database_location(database)
             return self._locations.get(database, "DATABASE_FOLDER")
 
-    def ledgers(self, database: str) -> list[Ledger]:
+    def ledgers(self, database: str, apart_from: Collection[str]) -> list[Ledger]:
         """Those that can be read. A table with another is reported by whichever command names it."""
 
         def ledger_of(table: str) -> Ledger | None:
@@ -46,7 +46,7 @@ class Catalog:
             return None
 
         with ThreadPoolExecutor(8) as pool:
-            return [ledger for ledger in pool.map(ledger_of, self.tables(database)) if ledger]
+            return [ledger for ledger in pool.map(ledger_of, self.tables(database).difference(apart_from)) if ledger]
 
     def look_up(self, target: Target) -> HiveTable:
         """Between the two renames of a swap, the checked shadow stands for the table."""
@@ -68,5 +68,5 @@ def look_at(hive: Hive, target: Target, under_name: Target) -> HiveTable:
     properties = hive.properties(under_name)
     ledger = Ledger.from_properties(target, properties)
     is_listed = ledger and ledger.current.definition.keys and not (ledger.finished and ledger.finished.complete)
-    partitions = listed_partitions(hive, under_name) if is_listed else [()]
+    partitions = hive.listed_partitions(under_name) if is_listed else [()]
     return HiveTable(True, ledger, properties, frozenset(partitions))

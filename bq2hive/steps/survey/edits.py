@@ -18,7 +18,7 @@ from bq2hive.core.plan.hive_table import AddedPartition, HiveEdits, HiveTable, T
 from bq2hive.core.sql import hiveql
 from bq2hive.core.stored.ledger import Load, Partition, files_signature
 from bq2hive.core.values.partitions import Values
-from bq2hive.steps.check import check
+from bq2hive.steps.check import totals
 from bq2hive.systems.cluster import path_of, plain_path
 from bq2hive.systems.hive import Hive
 from bq2hive.systems.hive_output import Description
@@ -85,10 +85,10 @@ class Examiner:
         keys = load.definition.key_names
         if digested := [partition for partition in unsettled if by_digest and partition.digest]:
             columns = columns_from(load.hive_columns, load.fields)
-            found = check.hive_digests(self.hive, _rows_in(target, load, digested), keys, columns)
+            found = totals.digests(self.hive, _rows_in(target, load, digested), keys, columns, _count(digested))
             changed |= {p.values for p in digested if found.get(p.values, p.digest) != p.digest}
         if counted := [partition for partition in unsettled if not (by_digest and partition.digest)]:
-            counts = check.row_counts(self.hive, _rows_in(target, load, counted), keys)
+            counts = totals.row_counts(self.hive, _rows_in(target, load, counted), keys, _count(counted))
             changed |= {p.values for p in counted if counts.get(p.values, p.rows) != p.rows}
         return frozenset(changed | {p.values for p in partitions if p.has_their_rows and p.rows})
 
@@ -109,6 +109,10 @@ class Examiner:
                 has_rows = bool(self.hive.query(f"SELECT * FROM {rows} LIMIT 1"))
             found[values] = AddedPartition(own.location, own.input_format == table.input_format, has_rows)
         return found
+
+
+def _count(partitions: Collection[Partition]) -> int:
+    return sum(partition.rows for partition in partitions)
 
 
 def _rows_in(target: Target, load: Load, partitions: Collection[Partition]) -> str:

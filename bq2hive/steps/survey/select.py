@@ -74,21 +74,24 @@ def with_published_tables(list_tables: ListTables, manifest: Manifest, hive: Hiv
 
     def listed(project: str, dataset: str) -> set[str]:
         databases = {database_of(entry, dataset) for entry in entries if entry.name(project).dataset == dataset}
-        names, some_left_out = set[str](), False
-        for ledger in (ledger for database in databases for ledger in catalog.ledgers(database)):
+        try:
+            names, trouble = set(list_tables(project, dataset)), None
+        except Failed as error:
+            names, trouble = set(), error
+        # The ledger of a table that is named for one in BigQuery would add nothing.
+        known, some_left_out = set(map(_table_name, names)), False
+        for ledger in (ledger for database in databases for ledger in catalog.ledgers(database, apart_from=known)):
             if (name := ledger.source.removeprefix(f"{project}.{dataset}.")) == ledger.source:
                 continue
             if only_finished and not ledger.finished:
                 some_left_out = True
             else:
                 names |= {name[:-1] + day for day in ledger.current.units} if name.endswith("*") else {name}
-        try:
-            return names.union(list_tables(project, dataset))
-        except Failed as error:
-            if not names or some_left_out:
-                raise
-            log.info("Matching patterns against what is published. %s", error.cause)
-            return names
+        if trouble and (some_left_out or not names):
+            raise trouble
+        if trouble:
+            log.info("Matching patterns against what is published. %s", trouble.cause)
+        return names
 
     return listed
 
