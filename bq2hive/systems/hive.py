@@ -202,6 +202,10 @@ class Hive:
     def is_on_tez(self) -> bool:
         return self.setting("hive.execution.engine") == "tez"
 
+    def _takes_turns(self, mode: QuerySettings) -> bool:
+        """On Tez a further session starts a master of its own, which takes longer than all of the probe's jobs."""
+        return self._runs_jobs_itself or (mode is QuerySettings.TRIAL and self.is_on_tez)
+
     @cached_property
     def _runs_jobs_itself(self) -> bool:
         """Such jobs share one flag for "no more rows are needed", so one that ends early cuts the others short."""
@@ -265,7 +269,7 @@ class Hive:
         pool, kind = (self._jobs, (self._connect, shared or mode)) if job else (self._sessions, mode)
         settings = mode.value if mode is QuerySettings.AS_AN_ANALYST else _ALWAYS | mode.value
         settings = settings | _FOR_JOBS if job else settings
-        with pool.lend(kind, alone=job and self._runs_jobs_itself) as loan:
+        with pool.lend(kind, alone=job and self._takes_turns(mode)) as loan:
             session = loan.session or self._open(loan)
             try:
                 loan.set({name: value for name, value in settings.items() if name not in self._site.hive.settings})

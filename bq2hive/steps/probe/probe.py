@@ -58,16 +58,21 @@ class Probe:
         files = {f"{e.name}-{place}": (rows[place], e, "none") for e in _DIRECT for place in trials}
         for codec in CODECS:
             files |= {f"{f}-{codec}": (probe_rows.stored_rows(simplest), Encoding("", f), codec) for f in _FORMATS}
-        readings: list[EncodingSupport] = []
-        with self._delivered(waves, files) as folder:
-            # Spark reads INT64 timestamps, which says nothing of the Hive that will read its tables.
-            for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
-                if _worth_trying(encoding, readings):
-                    readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in trials}, encoding, trials)
-            codecs = {
-                f: tuple(c for c in CODECS if self._unpacks(f"{folder}/{f}-{c}", f, c, simplest)) for f in _FORMATS
-            }
+        pairs = [(file_format, codec) for file_format in _FORMATS for codec in CODECS]
+        with self._delivered(waves, files) as folder, ThreadPoolExecutor(len(_FORMATS) + len(pairs)) as pool:
+            examined = pool.map(lambda file_format: self._of_format(folder, file_format, trials), _FORMATS)
+            unpacked = {(f, c): pool.submit(self._unpacks, f"{folder}/{f}-{c}", f, c, simplest) for f, c in pairs}
+            readings = [reading for of_one_format in examined for reading in of_one_format]
+            codecs = {f: tuple(c for c in CODECS if unpacked[f, c].result()) for f in _FORMATS}
         return HiveProfile(_ranked(readings), codecs, self.zone)
+
+    def _of_format(self, folder: str, file_format: str, trials: Trials) -> list[EncodingSupport]:
+        readings: list[EncodingSupport] = []
+        # Spark reads INT64 timestamps, which says nothing of the Hive that will read its tables.
+        for encoding in _DIRECT[1:] if self.site.hive.executor == "spark" else _DIRECT:
+            if encoding.format == file_format and _worth_trying(encoding, readings):
+                readings += self._examine({p: f"{folder}/{encoding.name}-{p}" for p in trials}, encoding, trials)
+        return readings
 
     def of_hives_files(self, waves: Waves, ours: HiveProfile) -> HiveProfile:
         """What comes of having Hive rewrite our best Parquet."""
@@ -121,34 +126,35 @@ class Probe:
     def _examine(self, locations: Mapping[str, str], encoding: Encoding, trials: Trials) -> list[EncodingSupport]:
         """Nothing, if not even ordinary values come back."""
 
-        def in_place(place: str) -> tuple[frozenset[Hazard], frozenset[Hazard]]:
-            with self._table(_declared(trials[place], encoding.format), locations[place]) as table:
-                by_rows = self._misread(table, trials[place], job=False)
-                # Failed jobs are slow, and one can leave Hive 2.3 unable to run another, so few are risked.
-                fit = [trial for trial in trials[place] if trial.hazard not in by_rows]
-                return by_rows, self._misread(table, fit, job=True)
+        def in_place(place: str, table: Target) -> tuple[frozenset[Hazard], frozenset[Hazard]]:
+            by_rows = self._misread(table, trials[place], job=False)
+            # Failed jobs are slow, and one can leave Hive 2.3 unable to run another, so few are risked.
+            fit = [trial for trial in trials[place] if trial.hazard not in by_rows]
+            return by_rows, self._misread(table, fit, job=True)
+
+        def table_of(place: str) -> Target:
+            return made.enter_context(self._table(_declared(trials[place], encoding.format), locations[place]))
 
         # INT64 timestamps are all that sets this encoding apart from the next, so without them it has no use.
-        essential = {Hazard("timestamp" if encoding == _DIRECT[0] else "bigint", "column")}
-        if not self._reads(locations["column"], encoding.format, trials["column"], only=essential):
-            return []
-        # On Tez a further session starts a master of its own, which takes longer than all of these jobs.
-        with ThreadPoolExecutor(1 if self.hive.is_on_tez else len(trials)) as pool:
-            by_rows, by_jobs = (frozenset().union(*found) for found in zip(*pool.map(in_place, trials), strict=True))
+        essential = Hazard("timestamp" if encoding == _DIRECT[0] else "bigint", "column")
+        with ExitStack() as made, ThreadPoolExecutor(len(trials)) as pool:
+            scalars = table_of("column")
+            if self._misread(scalars, [trial for trial in trials["column"] if trial.hazard == essential], job=False):
+                return []
+            tables = [scalars if place == "column" else table_of(place) for place in trials]
+            by_rows, by_jobs = (
+                frozenset().union(*one) for one in zip(*pool.map(in_place, trials, tables), strict=True)
+            )
         log.debug("As %s, this Hive misreads %s", encoding.name, sorted(by_rows | by_jobs))
         return [EncodingSupport(encoding, by_rows | by_jobs, by_rows)]
 
-    def _reads(self, location: str, file_format: str, trials: Sequence[Trial], only: set[Hazard] | None = None) -> bool:
-        with self._table(_declared(trials, file_format), location) as table:
-            return not self._misread(table, [t for t in trials if only is None or t.hazard in only], job=False)
-
     def _unpacks(self, location: str, file_format: str, codec: str, trials: Sequence[Trial]) -> bool:
-        if not self._reads(location, file_format, trials):
-            return False
-        if (file_format, codec) != ("parquet", "zstd"):
-            return True
-        # Hive 3.1 takes this codec from Hadoop's native library, which the server may have and a worker lack.
         with self._table(_declared(trials, file_format), location) as table:
+            if self._misread(table, trials, job=False):
+                return False
+            if (file_format, codec) != ("parquet", "zstd"):
+                return True
+            # Hive 3.1 takes this codec from Hadoop's native library, which the server may have and a worker lack.
             try:
                 return bool(self._query(f"SELECT id FROM {hiveql.table_name(table)} ORDER BY id", job=True))
             except Failed as error:
@@ -242,10 +248,9 @@ def _reading(table: Target, expressions: Sequence[str], trials: Sequence[Trial],
 
 
 def _worth_trying(encoding: Encoding, readings: Sequence[EncodingSupport]) -> bool:
-    """Another encoding of a format differs only in how it stores time."""
-    same_format = [reading for reading in readings if reading.encoding.format == encoding.format]
+    """It differs from those of the `readings` only in how it stores time."""
     could_mend = ("date_julian", "time_julian") if encoding.julian else ("time", "clock")
-    return all(any(k.startswith(could_mend) and place == "column" for k, place in r.misread) for r in same_format)
+    return all(any(k.startswith(could_mend) and place == "column" for k, place in r.misread) for r in readings)
 
 
 def _ranked(readings: Sequence[EncodingSupport]) -> tuple[EncodingSupport, ...]:
