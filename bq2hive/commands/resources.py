@@ -67,6 +67,7 @@ class CommandResources:
         self._scratch_folders: list[str] = []
         systems.hive.new_scratch_folder = self._new_scratch_folder
         self._notes: dict[str, list[str]] = {}
+        self.planned_reads = 0
 
     def __enter__(self) -> Self:
         return self
@@ -100,7 +101,7 @@ class CommandResources:
         if self.site.engine == "spark":
             from bq2hive.steps.extract.spark_engine import SparkEngine
 
-            return SparkEngine(self.site, self.systems.spark, self.systems.read_api)
+            return SparkEngine(self.site, self.systems.spark, self.systems.read_api, self.planned_reads)
         return ArrowEngine(self.systems)
 
     @once

@@ -130,6 +130,7 @@ def _carry_out(
     _recorded(resources, [outcome for outcome in outcomes if id(outcome) not in started])
     resources.progress.planned([outcome for outcome, _ in work])
     resources.systems.run_bytes = sum(admitted.plan.bytes for _, admitted in work)
+    resources.planned_reads = sum(len(admitted.plan.reads) for _, admitted in work)
     resources.profiles.expected.update(*(hazards_to_expect(admitted.plan) for _, admitted in work))
     # The largest go first, so that no long table is left to run alone at the end.
     work.sort(key=lambda pair: -pair[1].plan.bytes)

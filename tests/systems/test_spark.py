@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from datetime import date, timedelta
 from pathlib import Path
 
 import psutil
@@ -220,3 +221,14 @@ def test_hashes_are_those_of_hmac(rig, spark):
         )
         done = rig.cli("run", manifest, site=on_spark(rig, transfer="gsutil"), **inside(spark))
         assert done.returncode == 0 and rig.rows(f"by_{route}") == expected, done.stdout + done.stderr[-2000:]
+
+
+@pytest.mark.hives("3.1")
+def test_a_run_of_many_small_reads_spares_them_the_connector(rig, spark):
+    days = [date(2024, 1, 1) + timedelta(number) for number in range(51)]
+    for number, day in enumerate(days):
+        rig.load(f"t_{day:%Y%m%d}", "id INT64", ids(number))
+    manifest = rig.manifest({"source": "t_*", "shards": "fold"})
+    table = rig.cli_json("run", manifest, site=on_spark(rig, transfer="auto"), **inside(spark))[1]["t"]
+    assert (table["error"], table["readers"]) == (None, ["arrow"])
+    assert sorted(rig.rows("t")) == [(number, str(day)) for number, day in enumerate(days)]

@@ -21,12 +21,20 @@ from bq2hive.systems import spark
 from bq2hive.systems.read_api import ReadApi
 from bq2hive.systems.spark import CodeGeneration, SparkApplication
 
-_EXECUTORS_NEED = ("pyarrow", "numpy", "pydantic", "ruamel.yaml", "tenacity", "duckdb", "google.cloud.storage")
+_EXECUTORS_NEED = (
+    *("pyarrow", "numpy", "pydantic", "ruamel.yaml", "tenacity", "duckdb"),
+    *("grpc", "google.cloud.storage", "google.cloud.bigquery_storage_v1"),
+)
+# The connector takes longer to set itself up than to read a small table. Beyond this many reads, that adds up.
+_MANY_READS = 50
 _SMALL_BYTES, _TASK_BYTES = 2 << 20, 1 << 30
 
 
 class SparkEngine:
-    def __init__(self, site: Site, application: SparkApplication, read_api: ReadApi) -> None:
+    """`run_reads` is how many reads the run has planned."""
+
+    def __init__(self, site: Site, application: SparkApplication, read_api: ReadApi, run_reads: int) -> None:
+        self._has_many_reads = run_reads > _MANY_READS
         self._application, self._read_api, self._site = application, read_api, ExecutorSite.of(site)
         self._context = application.session.sparkContext
         with spark.errors("Checking the executors"):
@@ -40,9 +48,7 @@ class SparkEngine:
         task = Task(self._site, extraction.spec, extraction.output, source.fields)
         with spark.errors(f"Reading {source.table}"):
             self._context.setJobDescription(f"bq2hive {source.table}")
-            # The connector takes no space in a table's name, and converts every column, wanted or not.
-            plain_name = re.fullmatch(r"[\w-]+", source.table.table, re.ASCII)
-            if plain_name and not any(connector_lacks(field) for _, field in walk(source.table_fields)):
+            if self._suits_the_connector(source):
                 try:
                     return self._total(self._by_connector(source, task), extraction), "connector"
                 except spark.BeyondTheConnector:
@@ -51,6 +57,13 @@ class SparkEngine:
 
     def close(self) -> None:
         pass
+
+    def _suits_the_connector(self, source: Source) -> bool:
+        if self._has_many_reads and source.bytes < CHUNK_BYTES:
+            return False
+        # It takes no space in a table's name, and converts every column, wanted or not.
+        has_a_plain_name = bool(re.fullmatch(r"[\w-]+", source.table.table, re.ASCII))
+        return has_a_plain_name and not any(connector_lacks(field) for _, field in walk(source.table_fields))
 
     def _by_connector(self, source: Source, task: Task) -> list[bytes]:
         code = CodeGeneration.FOR_STRUCTS if any(field.fields for field in source.fields) else CodeGeneration.FULL
