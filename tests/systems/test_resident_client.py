@@ -1,13 +1,17 @@
 """`transfer: auto`: one JVM on the master serves a small run, and anything else goes as it would without it."""
 
+import hashlib
 import socket
+from contextlib import closing
 
 import psutil
 import pytest
 
 from bq2hive.core.config.site import Site
 from bq2hive.core.config.userfiles import load_yaml
+from bq2hive.sandbox import toolchain
 from bq2hive.systems import copies
+from bq2hive.systems.cluster import path_of
 from bq2hive.systems.connections import Connections
 from bq2hive.systems.resident_client import ResidentClient
 
@@ -133,3 +137,31 @@ def test_it_answers_nobody_without_its_token_and_leaves_nothing(rig, started):
     shell = jvm.parent().parent()
     systems.close()
     assert psutil.wait_procs([shell], 10)[1] == [] and list((rig.folder / "temp").iterdir()) == []
+
+
+@pytest.mark.parametrize("hive", ["2.3", "3.1"], ids=["Hadoop 2.10.2", "Hadoop 3.1.0"])
+def test_an_old_hadoop_on_java_8_does_all_that_is_asked_of_it(rig, hive):
+    """The source is a local folder, since the GCS connector needs Java 11."""
+    jars, log = toolchain.jars(f"hive-{hive}", toolchain.HIVE_JARS[hive]), rig.folder / "calls"
+    java = f'{toolchain.jdk(8)}/java -cp "{rig.root}/hadoop:{jars}/*:$HADOOP_CLASSPATH"'
+    site = rig.replace_program("hadoop", f'echo "$1" >>{log}; exec {java} "$@"')
+    warehouse, content = f"{rig.settings['warehouse']}/{rig.db}", b"rows" * 1000
+    rig.hadoop("fs", "-mkdir", "-p", warehouse)
+    (rig.folder / "wave/d=a%3Ab").mkdir(parents=True)
+    (rig.folder / "wave/d=a%3Ab/file").write_bytes(content)
+    site = load_yaml(rig.site(**site, transfer="auto", warehouse=warehouse), Site)
+    with closing(Connections(site)) as systems:
+        cluster, copy = systems.cluster, f"{warehouse}/d=a%3Ab/file"
+        cluster.prepare()
+        cluster.require_supported_hadoop()
+        cluster.copies.from_the_bucket("wave", f"file://{rig.folder}/wave", {"d=a%3Ab/file": len(content)})
+        assert cluster.crc32c([copy], 1) == {path_of(copy): None}  # it came with Hadoop 3.1.1
+        assert cluster.sha256({copy: len(content)}) == {path_of(copy): hashlib.sha256(content).hexdigest()}
+        cluster.write_text(f"{warehouse}/note", "\N{EURO SIGN}")
+        assert cluster.read_text(f"{warehouse}/note") == "\N{EURO SIGN}" and cluster.space_left() > 0
+        cluster.move({copy: f"{warehouse}/new/file"})
+        cluster.remove([f"{warehouse}/note", f"{warehouse}/absent"])
+        cluster.remove_if_empty([f"{warehouse}/d=a%3Ab", f"{warehouse}/new"])
+        inside = path_of(warehouse)
+        assert cluster.listing([warehouse], "-R") == {f"{inside}/new": None, f"{inside}/new/file": len(content)}
+    assert log.read_text().split() == [GATEWAY]
