@@ -23,7 +23,7 @@ from bq2hive.systems.shell import Finished, Shell
 
 log = logging.getLogger(__name__)
 _HADOOP = "org.apache.hadoop"
-_COPIES_AT_ONCE = 12
+_COPIES_AT_ONCE = 16
 # A new JVM has a fresh Kerberos ticket, and none of the objects that calls have left in the old one.
 _LONGEST_LIFE_SECONDS = 600
 

@@ -24,7 +24,8 @@ from bq2hive.systems.storage import Store
 # A wave closes when nobody is writing to it any more, or when its first finished table has waited this long.
 _LINGER_SECONDS = 20
 _QUIET_SECONDS = 0.05
-_EAGER_WAVES_AT_ONCE = 6
+# Each spends a dozen round trips to the master, one after the other.
+_EAGER_WAVES_AT_ONCE = 16
 # Files are at least this much smaller than BigQuery counts their rows, as a rule.
 _LEAST_COMPRESSION = 2
 
