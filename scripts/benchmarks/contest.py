@@ -79,8 +79,8 @@ def _ours(
     done, tables = bq2hive(
         root, "run", {"source": f"{workload}.*", "database": database}, engine=engine, keep_staging=True
     )
-    by_connector = engine == "spark" and len(tables) == 1
-    assert not by_connector or tables[0]["readers"] == ["connector"]
+    by_connector = engine == "spark" and len(tables) <= 50  # beyond that, its executors read small tables with Arrow
+    assert {reader for table in tables for reader in table["readers"]} == {"connector" if by_connector else "arrow"}
     waves: dict[str, dict[str, int]] = defaultdict(dict)
     for path, size in systems.store.sizes("").items():
         wave, _, inside = path.partition("/")

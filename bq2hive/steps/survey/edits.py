@@ -84,11 +84,12 @@ class Examiner:
         unsettled = [partition for partition in partitions if listing is None or not partition.files]
         keys = load.definition.key_names
         if digested := [partition for partition in unsettled if by_digest and partition.digest]:
-            columns = columns_from(load.hive_columns, load.fields)
-            found = totals.digests(self.hive, _rows_in(target, load, digested), keys, columns, _count(digested))
+            columns, rows = columns_from(load.hive_columns, load.fields), load.rows_in({p.values for p in digested})
+            found = totals.digests(self.hive, _rows_in(target, load, digested), keys, columns, rows)
             changed |= {p.values for p in digested if found.get(p.values, p.digest) != p.digest}
         if counted := [partition for partition in unsettled if not (by_digest and partition.digest)]:
-            counts = totals.row_counts(self.hive, _rows_in(target, load, counted), keys, _count(counted))
+            rows = load.rows_in({p.values for p in counted})
+            counts = totals.row_counts(self.hive, _rows_in(target, load, counted), keys, rows)
             changed |= {p.values for p in counted if counts.get(p.values, p.rows) != p.rows}
         return frozenset(changed | {p.values for p in partitions if p.has_their_rows and p.rows})
 
@@ -109,10 +110,6 @@ class Examiner:
                 has_rows = bool(self.hive.query(f"SELECT * FROM {rows} LIMIT 1"))
             found[values] = AddedPartition(own.location, own.input_format == table.input_format, has_rows)
         return found
-
-
-def _count(partitions: Collection[Partition]) -> int:
-    return sum(partition.rows for partition in partitions)
 
 
 def _rows_in(target: Target, load: Load, partitions: Collection[Partition]) -> str:
